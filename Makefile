@@ -1,0 +1,45 @@
+# docs/contributing.md describes each target.
+
+export PATH := $(CURDIR)/.testbed/conda/bin:$(PATH)
+
+RUN ?= .
+FUZZTIME ?= 30s
+KILL_ROUNDS ?= 200
+WIPE_ROUNDS ?= 50
+
+.PHONY: test race lint testbed itest fuzz soak bench
+
+test:
+	go test ./...
+
+# The integration tests run the product in a process of its own, out of the detector's sight.
+race:
+	CGO_ENABLED=1 go test -race -short $$(go list ./... | grep -v /itest)
+
+lint:
+	@files=$$(gofmt -l $$(go list -f '{{.Dir}}' ./... | sed 's|$$|/*.go|')) && test -z "$$files" || { echo "needs gofmt: $$files"; exit 1; }
+	go vet ./...
+	GOOS=darwin GOARCH=arm64 go build ./...
+	golangci-lint run ./...
+
+testbed:
+	.ci/install
+
+itest:
+	ITEST_REQUIRE=1 go test -count=1 -v -timeout 15m -run '$(RUN)' ./itest/...
+
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		targets=$$(go test -list '^Fuzz' $$package); \
+		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
+			echo "=== $$package $$target"; \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+soak:
+	ITEST_REQUIRE=1 go test -count=1 -v -timeout 0 -run 'TestKillUnderLoad' ./itest \
+		-kill-rounds $(KILL_ROUNDS) -wipe-rounds $(WIPE_ROUNDS)
+
+bench:
+	ITEST_REQUIRE=1 go test -run '^$$' -bench '$(RUN)' -benchtime 1x -timeout 0 ./itest/bench
