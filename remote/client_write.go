@@ -56,7 +56,7 @@ func (c *Client) putIf(ctx context.Context, key string, body *io.SectionReader, 
 		return "", err
 	}
 	if c.options.NoFencing {
-		o = PutOptions{}
+		o.IfAbsent, o.IfVersion = false, ""
 	}
 	for round := 0; ; round++ {
 		version, err := c.put(ctx, key, body, o, persist)

@@ -92,18 +92,19 @@ func runChecks(ctx context.Context, checks ...func(context.Context) error) error
 	return nil
 }
 
+// createKept writes as for a segment, so that a wrong storage class shows now.
 func (p *probe) createKept(ctx context.Context) error {
-	_, err := p.create(ctx, p.kept)
+	_, err := p.create(ctx, p.kept, PutOptions{IfAbsent: true, Segment: true})
 	return err
 }
 
 func (p *probe) createSwapped(ctx context.Context) (err error) {
-	p.version, err = p.create(ctx, p.swapped)
+	p.version, err = p.create(ctx, p.swapped, PutOptions{IfAbsent: true})
 	return err
 }
 
-func (p *probe) create(ctx context.Context, key string) (Version, error) {
-	version, err := p.client.putIf(ctx, key, sectionOf([]byte(probeBody)), PutOptions{IfAbsent: true}, false)
+func (p *probe) create(ctx context.Context, key string, o PutOptions) (Version, error) {
+	version, err := p.client.putIf(ctx, key, sectionOf([]byte(probeBody)), o, false)
 	if errors.Is(err, ErrConflict) {
 		return "", noFencingError("the store refuses If-None-Match on a new key")
 	}

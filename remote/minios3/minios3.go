@@ -1,0 +1,104 @@
+// Package minios3 is a [remote.Bucket] on MinIO or any other S3-compatible store,
+// through minio-go.
+//
+// It uses the SDK's calls that make a single request, with retries off, because
+// [remote.Client] owns retries and buffers. Each body is sent as it is, with a
+// CRC-32C in a header.
+package minios3
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/encrypt"
+
+	"github.com/tierlog/tierlog/internal/s3wire"
+	"github.com/tierlog/tierlog/remote"
+)
+
+// Bucket is a prefix of an S3 bucket.
+type Bucket struct {
+	client     *minio.Core
+	target     s3wire.Target
+	encryption encrypt.ServerSide // nil without a KMS key
+}
+
+var _ remote.Bucket = (*Bucket)(nil)
+
+// New returns the bucket that c describes. It reads the AWS environment, and makes
+// no request.
+func New(_ context.Context, c remote.S3Config) (*Bucket, error) {
+	target, err := s3wire.NewTarget(c)
+	if err != nil {
+		return nil, err
+	}
+	b := &Bucket{target: target}
+	if err := b.connect(); err != nil {
+		return nil, fmt.Errorf("%w: %w", remote.ErrMisconfigured, err)
+	}
+	return b, nil
+}
+
+func (b *Bucket) connect() error {
+	transport, err := newTransport()
+	if err != nil {
+		return err
+	}
+	if b.target.KMSKey != "" {
+		if b.encryption, err = encrypt.NewSSEKMS(b.target.KMSKey, nil); err != nil {
+			return err
+		}
+	}
+	endpoint := cmp.Or(b.target.URL, &url.URL{Scheme: "https", Host: "s3.amazonaws.com"})
+	b.client, err = minio.NewCore(endpoint.Host, &minio.Options{
+		Secure:    endpoint.Scheme == "https",
+		Transport: transport,
+		Creds:     newCredentials(b.target.S3Config, transport),
+		// Without a region the SDK asks for the bucket's, which takes a permission
+		// and a round trip.
+		Region:     cmp.Or(b.target.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), s3wire.DefaultRegion),
+		MaxRetries: 1, // attempts, despite the name
+	})
+	return err
+}
+
+func newTransport() (*http.Transport, error) {
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
+	s3wire.Tune(transport)
+	bundle := os.Getenv("AWS_CA_BUNDLE")
+	if bundle == "" {
+		return transport, nil
+	}
+	pem, err := os.ReadFile(bundle)
+	if err != nil {
+		return nil, fmt.Errorf("AWS_CA_BUNDLE: %w", err)
+	}
+	transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+	if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("AWS_CA_BUNDLE: %s holds no PEM certificate", bundle)
+	}
+	return transport, nil
+}
+
+func (b *Bucket) name(key string) string { return b.target.Prefix + key }
+
+// translate turns the store's error responses into those of package remote.
+func translate(err error) error {
+	refused, ok := errors.AsType[minio.ErrorResponse](err)
+	if !ok {
+		return err
+	}
+	// The SDK invents a code when the body has none, NoSuchKey among them.
+	if refused.StatusCode != 0 && refused.XMLName.Local == "" {
+		refused.Code, refused.Message = "", http.StatusText(refused.StatusCode)
+	}
+	return &s3wire.Refusal{Status: refused.StatusCode, Code: refused.Code, Message: refused.Message, Region: refused.Region}
+}
