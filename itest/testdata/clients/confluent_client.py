@@ -1,0 +1,34 @@
+"""Drives confluent-kafka; client_programs_test.go describes the commands."""
+
+import itertools
+import sys
+
+from confluent_kafka import Consumer, KafkaException, Producer
+
+
+def check(error, _message=None):
+    if error:
+        raise KafkaException(error)
+
+
+def produce(broker, topic):
+    lines = (line.rstrip("\n").split("\t") for line in sys.stdin)
+    for codec, records in itertools.groupby(lines, key=lambda fields: fields[0]):
+        settings = {} if codec == "default" else {"compression.type": codec}
+        producer = Producer({"bootstrap.servers": broker, **settings})
+        for _, key, value in records:
+            producer.produce(topic, key=key, value=value, on_delivery=check)
+        producer.flush()
+
+
+def consume(broker, topic, group, count):
+    consumer = Consumer({"bootstrap.servers": broker, "group.id": group, "auto.offset.reset": "earliest"})
+    consumer.subscribe([topic])
+    for _ in range(int(count)):
+        m = consumer.poll()
+        check(m.error())
+        print(m.partition(), m.offset(), m.key().decode(), m.value().decode(), sep="\t")
+    consumer.close()
+
+
+{"produce": produce, "consume": consume}[sys.argv[1]](*sys.argv[2:])
