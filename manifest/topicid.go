@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"crypto/rand"
 	"encoding/hex"
 	"fmt"
 )
@@ -8,6 +9,12 @@ import (
 // TopicID names one life of a topic: a topic that is deleted and created again
 // gets a new id. Its text form is 32 hex digits.
 type TopicID [16]byte
+
+// NewTopicID returns a random id.
+func NewTopicID() (id TopicID) {
+	rand.Read(id[:])
+	return id
+}
 
 // String returns the text form, as it appears in object keys.
 func (id TopicID) String() string { return hex.EncodeToString(id[:]) }
