@@ -26,7 +26,7 @@ testbed:
 	.ci/install
 
 itest:
-	ITEST_REQUIRE=1 go test -count=1 -v -timeout 15m -run '$(RUN)' ./itest/...
+	go test -count=1 -v -parallel 4 -timeout 15m -run '$(RUN)' ./itest/...
 
 fuzz:
 	@set -e; for package in $$(go list ./...); do \

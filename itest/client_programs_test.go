@@ -46,9 +46,7 @@ func clientSource(name string) string { return filepath.Join("testdata", "client
 func java(jars testbed.Jars, properties ...string) clientProgram {
 	return func(t *testing.T, args ...string) *exec.Cmd {
 		config := writeTemp(t, strings.Join(properties, "\n"))
-		// Before Java 18 the default encoding, of standard output too, follows the locale.
-		program := []string{"-Dconfig=" + config, "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8", clientSource("Client.java")}
-		return testbed.Java(t, jars, append(program, args...)...)
+		return testbed.Java(t, jars, append([]string{"-Dconfig=" + config, clientSource("Client.java")}, args...)...)
 	}
 }
 

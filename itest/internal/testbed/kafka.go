@@ -38,7 +38,7 @@ func Java(tb testing.TB, jars Jars, args ...string) *exec.Cmd {
 func JavaWith(tb testing.TB, jars Jars, flags []string, args ...string) *exec.Cmd {
 	tb.Helper()
 	classPath := filepath.Join(Installed(tb, filepath.Join("jars", string(jars))), "*")
-	common := []string{"-cp", classPath, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"}
+	common := []string{"-cp", classPath, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"}
 	return exec.Command(Program(tb, "java"), slices.Concat(flags, common, args)...)
 }
 

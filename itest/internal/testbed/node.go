@@ -1,6 +1,9 @@
 package testbed
 
 import (
+	"crypto/tls"
+	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -60,6 +63,8 @@ type Node struct {
 	RemoteDir   string   // the bucket, unless the configuration names another
 	ConfigFile  string   // written by NewNode and Configure
 	Env         []string // further NAME=value pairs for the next Launch
+
+	TLS *tls.Config // how to reach the HTTP listener of a node that has a certificate
 
 	tb     testing.TB
 	config map[string]any
@@ -161,13 +166,13 @@ func (n *Node) Ready() error {
 
 // Get returns the body of a successful response to an HTTP GET of path.
 func (n *Node) Get(path string) (string, error) {
-	return request(http.MethodGet, "http://"+n.HTTP+path)
+	return n.request(http.MethodGet, path)
 }
 
 // Flush returns once everything that the node has acknowledged is in the bucket.
 func (n *Node) Flush() {
 	n.tb.Helper()
-	if _, err := request(http.MethodPost, "http://"+n.HTTP+"/v1/flush"); err != nil {
+	if _, err := n.request(http.MethodPost, "/v1/flush"); err != nil {
 		n.tb.Fatal(err)
 	}
 }
@@ -186,4 +191,28 @@ func (n *Node) Wipe() {
 	if err := os.RemoveAll(n.DataDir); err != nil {
 		n.tb.Fatal(err)
 	}
+}
+
+// request returns the body of a successful response, and any other response as an error.
+func (n *Node) request(method, path string) (string, error) {
+	url := "http://" + n.HTTP + path
+	if n.TLS != nil {
+		url = "https://" + n.HTTP + path
+	}
+	req, err := http.NewRequest(method, url, nil)
+	if err != nil {
+		return "", err
+	}
+	// No connection is kept: the next request may go to a restarted server.
+	transport := &http.Transport{TLSClientConfig: n.TLS, DisableKeepAlives: true}
+	resp, err := (&http.Client{Transport: transport, Timeout: Patience}).Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err == nil && resp.StatusCode/100 != 2 {
+		err = fmt.Errorf("%s %s: %s: %s", method, url, resp.Status, body)
+	}
+	return string(body), err
 }

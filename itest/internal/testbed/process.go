@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -168,23 +166,4 @@ func tail(log string) string {
 	}
 	_, lines, _ := strings.Cut(log[len(log)-maxShownBytes:], "\n")
 	return "...\n" + lines
-}
-
-// request returns the body of a successful response, and any other response as an error.
-func request(method, url string) (string, error) {
-	req, err := http.NewRequest(method, url, nil)
-	if err != nil {
-		return "", err
-	}
-	req.Close = true // the next request may go to a restarted server
-	resp, err := (&http.Client{Timeout: Patience}).Do(req)
-	if err != nil {
-		return "", err
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	if err == nil && resp.StatusCode/100 != 2 {
-		err = fmt.Errorf("%s %s: %s: %s", method, url, resp.Status, body)
-	}
-	return string(body), err
 }
