@@ -92,7 +92,8 @@ func (f *KeyFilters) Flush() []byte {
 }
 
 func appendFilter(row []byte, chunk int, hashes []uint64) []byte {
-	words := make([]uint64, len(hashes)*filterBitsPerKey/64+1)
+	// Small filters do worse than theory says, hence half a word to spare.
+	words := make([]uint64, (len(hashes)*filterBitsPerKey+32)/64+1)
 	filter := filterOver(words)
 	var item [8]byte
 	for _, hash := range hashes {

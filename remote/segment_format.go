@@ -23,7 +23,7 @@ const (
 
 	// chunkBytes is the most log in a chunk, unless a single batch is larger.
 	chunkBytes      = 1 << 20
-	maxChunkBytes   = 1 << 30
+	maxChunkBytes   = record.MaxBatchBytes
 	maxSectionBytes = 64 << 20
 )
 

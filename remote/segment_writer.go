@@ -38,8 +38,8 @@ type Trailer struct {
 }
 
 // SegmentWriter streams one segment object to the bucket. It holds one chunk of
-// the log at a time. After an error nothing is stored, and every later call
-// returns that error. It is not safe for concurrent use.
+// the log at a time. An error gives up the upload, and every later call returns
+// it. It is not safe for concurrent use.
 type SegmentWriter struct {
 	upload  *Upload
 	options WriterOptions
@@ -124,6 +124,7 @@ func (w *SegmentWriter) LogBytes() int64 { return w.segment.LogBytes }
 func (w *SegmentWriter) Abort() { w.fail(errWriterDone) }
 
 // Finish stores the object, which may have no batches, and returns its entry.
+// After an error the object may exist, but never in part.
 func (w *SegmentWriter) Finish(t Trailer) (Segment, error) {
 	s := &w.segment
 	if t.End < s.End {
