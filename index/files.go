@@ -1,0 +1,207 @@
+package index
+
+import (
+	"encoding/binary"
+	"errors"
+	"io/fs"
+
+	"github.com/tierlog/tierlog/internal/vfs"
+)
+
+// The endings of a segment's index files.
+const (
+	OffsetSuffix = ".index"
+	TimeSuffix   = ".timeindex"
+)
+
+// Entry widths in bytes.
+const (
+	offsetWidth = 8  // relative offset, position
+	timeWidth   = 12 // timestamp, relative offset
+)
+
+// ErrDamaged means that an index file does not hold what was written to it.
+var ErrDamaged = errors.New("damaged index")
+
+// Store is where index files live.
+type Store struct {
+	FS       vfs.FS
+	Files    *vfs.Pool
+	Mappings *Mappings
+}
+
+// Location says that the batch at Position in a .log file has LastOffset as its last offset.
+type Location struct{ LastOffset, Position int64 }
+
+// Peak is the greatest timestamp up to some point in a segment, with the last
+// offset of the first batch that has it.
+type Peak struct {
+	Timestamp int64 `json:"timestamp"`
+	Offset    int64 `json:"offset"`
+}
+
+// State is what it takes to check a segment's index files and to go on adding
+// to them. The zero State describes empty ones.
+type State struct {
+	Offsets   Extent `json:"offsets"`
+	Times     Extent `json:"times"`
+	Position  int64  `json:"position"`  // of the last offset entry
+	Timestamp int64  `json:"timestamp"` // of the last time entry
+}
+
+// Files is the offset index and the time index of one segment.
+//
+// The caller serialises Add, AddPeak, Full, Size and State, none of which does
+// I/O. The other methods may run beside those and beside each other.
+type Files struct {
+	base           int64
+	offsets, times table
+
+	offsetCount, timeCount int
+	position, timestamp    int64
+}
+
+// Open returns the indexes, in the given state, of the segment whose path
+// without its ending is stem. It does no I/O: lookups check the files.
+func (s *Store) Open(stem string, base int64, state State) *Files {
+	x := &Files{
+		base: base, position: state.Position, timestamp: state.Timestamp,
+		offsetCount: state.Offsets.Entries, timeCount: state.Times.Entries,
+	}
+	x.offsets.init(s, stem+OffsetSuffix, offsetWidth, state.Offsets)
+	x.times.init(s, stem+TimeSuffix, timeWidth, state.Times)
+	return x
+}
+
+// Remove deletes the index files of a segment, if there are any.
+func (s *Store) Remove(stem string) error {
+	for _, suffix := range []string{OffsetSuffix, TimeSuffix} {
+		if err := s.FS.Remove(stem + suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Create makes the files if they are missing, and cuts off entries that x does not know.
+func (x *Files) Create() error {
+	return errors.Join(x.offsets.fit(), x.times.fit())
+}
+
+// Add tells x of the segment's next batch, and of the peak with that batch
+// counted. The batch is indexed if it lies more than interval bytes after the
+// last that was. Add reports whether a Flush is due.
+func (x *Files) Add(at Location, peak Peak, interval int64) bool {
+	if at.Position-x.position <= interval {
+		return false
+	}
+	var entry [offsetWidth]byte
+	binary.BigEndian.PutUint32(entry[:], uint32(at.LastOffset-x.base))
+	binary.BigEndian.PutUint32(entry[4:], uint32(at.Position))
+	x.offsetCount++
+	x.position = at.Position
+	x.AddPeak(peak)
+	return x.offsets.add(entry[:])
+}
+
+// AddPeak adds a time entry if peak is above the last. Kafka expects a rolled
+// segment's time index to end with the segment's peak.
+func (x *Files) AddPeak(peak Peak) {
+	if peak.Timestamp < 0 || x.timeCount > 0 && peak.Timestamp <= x.timestamp {
+		return
+	}
+	var entry [timeWidth]byte
+	binary.BigEndian.PutUint64(entry[:], uint64(peak.Timestamp))
+	binary.BigEndian.PutUint32(entry[8:], uint32(peak.Offset-x.base))
+	x.timeCount++
+	x.timestamp = peak.Timestamp
+	x.times.add(entry[:])
+}
+
+// Full reports whether another batch, and then the closing time entry, could take a file past maxBytes.
+func (x *Files) Full(maxBytes int64) bool {
+	return int64(x.offsetCount+1)*offsetWidth > maxBytes || int64(x.timeCount+2)*timeWidth > maxBytes
+}
+
+// Size returns the size of both files once they are flushed.
+func (x *Files) Size() int64 {
+	return int64(x.offsetCount)*offsetWidth + int64(x.timeCount)*timeWidth
+}
+
+// State describes the files as they will be once they are flushed.
+func (x *Files) State() State {
+	return State{Offsets: x.offsets.extent(), Times: x.times.extent(), Position: x.position, Timestamp: x.timestamp}
+}
+
+// Flush writes the entries held in memory, without syncing them. If it fails,
+// lookups still find them and the next Flush tries again. With release it frees
+// the buffers, for a segment that expects no more batches.
+func (x *Files) Flush(release bool) error {
+	return errors.Join(x.offsets.flush(release), x.times.flush(release))
+}
+
+// Floor returns the last indexed batch whose last offset is at most offset and
+// whose position is at most position. A file is checked when it is mapped, not
+// on each call, so the caller compares the answer with the batch's header.
+func (x *Files) Floor(offset, position int64) (at Location, ok bool, err error) {
+	err = x.offsets.search(false, func(entries []byte) bool {
+		n := countAtOrBelow(entries, offset-x.base, position)
+		if ok = n > 0; ok {
+			entry := binary.BigEndian.Uint64(entries[(n-1)*offsetWidth:])
+			at = Location{LastOffset: x.base + int64(entry>>32), Position: int64(uint32(entry))}
+		}
+		return ok
+	})
+	return at, ok, err
+}
+
+// countAtOrBelow counts the offset entries that exceed neither bound.
+func countAtOrBelow(entries []byte, relative, position int64) int {
+	lo, hi := 0, len(entries)/offsetWidth
+	for lo < hi {
+		mid := int(uint(lo+hi) >> 1)
+		entry := binary.BigEndian.Uint64(entries[mid*offsetWidth:])
+		if int64(entry>>32) <= relative && int64(uint32(entry)) <= position {
+			lo = mid + 1
+		} else {
+			hi = mid
+		}
+	}
+	return lo
+}
+
+// Since returns an offset below which every record of the segment is older
+// than timestamp. Nothing in the log can confirm that cheaply, so the file is
+// checked on every call.
+func (x *Files) Since(timestamp int64) (int64, error) {
+	offset := x.base
+	err := x.times.search(true, func(entries []byte) bool {
+		lo, hi := 0, len(entries)/timeWidth
+		for lo < hi {
+			mid := int(uint(lo+hi) >> 1)
+			if int64(binary.BigEndian.Uint64(entries[mid*timeWidth:])) < timestamp {
+				lo = mid + 1
+			} else {
+				hi = mid
+			}
+		}
+		if lo > 0 {
+			offset = x.base + int64(binary.BigEndian.Uint32(entries[lo*timeWidth-4:])) + 1
+		}
+		return lo > 0
+	})
+	return offset, err
+}
+
+// Verify checks both files against what was written to them.
+func (x *Files) Verify() error {
+	nothing := func([]byte) bool { return false }
+	return errors.Join(x.offsets.search(true, nothing), x.times.search(true, nothing))
+}
+
+// Close releases descriptors and mappings, without flushing. Lookups that need
+// a file then fail with fs.ErrClosed.
+func (x *Files) Close() {
+	x.offsets.close()
+	x.times.close()
+}

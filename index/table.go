@@ -1,0 +1,180 @@
+package index
+
+import (
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tierlog/tierlog/internal/vfs"
+)
+
+// stepEntries is how many entries gather in memory before a write is due.
+const stepEntries = 128
+
+// Extent describes the first entries of an index file.
+type Extent struct {
+	Entries int    `json:"entries"`
+	CRC     uint32 `json:"crc"` // CRC-32C of those entries
+}
+
+func (e Extent) extend(entries []byte, width int) Extent {
+	return Extent{e.Entries + len(entries)/width, crc32.Update(e.CRC, crc32.MakeTable(crc32.Castagnoli), entries)}
+}
+
+// table is an append-only file of fixed-width entries whose newest are still in memory.
+type table struct {
+	store  *Store
+	name   string
+	width  int
+	handle *vfs.Handle
+	slot   atomic.Pointer[mappingSlot]
+
+	flushMu sync.Mutex // one flush at a time
+
+	mu      sync.Mutex // never held across I/O
+	written Extent
+	pending []byte
+	closed  bool
+}
+
+func (t *table) init(s *Store, name string, width int, written Extent) {
+	t.store, t.name, t.width, t.written = s, name, width, written
+	t.handle = s.Files.Handle(name)
+}
+
+// fit creates the file if it is missing, and drops what follows the written entries.
+func (t *table) fit() error {
+	t.flushMu.Lock()
+	defer t.flushMu.Unlock()
+	f, err := t.store.FS.Open(t.name, os.O_RDWR|os.O_CREATE)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	want := int64(t.written.Entries * t.width)
+	size, err := f.Size()
+	if err != nil || size <= want {
+		return err
+	}
+	return f.Truncate(want)
+}
+
+// add reports whether a flush is due.
+func (t *table) add(entry []byte) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pending = append(t.pending, entry...)
+	return len(t.pending)%(stepEntries*t.width) == 0
+}
+
+func (t *table) extent() Extent {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written.extend(t.pending, t.width)
+}
+
+// flush writes the pending entries. After an error they stay in memory, where
+// lookups still find them. With release it lets go of the emptied buffer.
+func (t *table) flush(release bool) error {
+	t.flushMu.Lock()
+	defer t.flushMu.Unlock()
+	t.mu.Lock()
+	step := t.pending
+	t.mu.Unlock()
+	if len(step) > 0 {
+		f, err := t.handle.Acquire()
+		if err != nil {
+			return err
+		}
+		_, err = f.WriteAt(step, int64(t.written.Entries*t.width))
+		t.handle.Release()
+		if err != nil {
+			return err
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.written = t.written.extend(step, t.width)
+	t.pending = t.pending[:copy(t.pending, t.pending[len(step):])]
+	if len(t.pending) == 0 && (release || cap(t.pending) > 2*stepEntries*t.width) {
+		t.pending = nil
+	}
+	return nil
+}
+
+// search calls find on the entries in memory and, unless it reports a match
+// there, on those in the file. With recheck the whole file is checked again.
+func (t *table) search(recheck bool, find func(entries []byte) bool) error {
+	t.mu.Lock()
+	found := find(t.pending)
+	want := t.written
+	t.mu.Unlock()
+	if found || want.Entries == 0 {
+		return nil
+	}
+	s := t.store.Mappings.lock(t)
+	defer s.mu.Unlock()
+	t.mu.Lock()
+	closed := t.closed
+	t.mu.Unlock()
+	if closed {
+		s.vacate()
+		return fs.ErrClosed
+	}
+	if recheck {
+		s.checked = Extent{}
+	}
+	if s.checked.Entries < want.Entries {
+		if err := t.load(s, want); err != nil {
+			s.vacate()
+			return err
+		}
+	}
+	find(s.mapping.Bytes()[:want.Entries*t.width])
+	return nil
+}
+
+// load maps the wanted entries into s, and checks those that s has not checked yet.
+func (t *table) load(s *mappingSlot, want Extent) error {
+	s.unmap()
+	f, err := t.handle.Acquire()
+	if err != nil {
+		return err
+	}
+	defer t.handle.Release()
+	size, err := f.Size()
+	if err != nil {
+		return err
+	}
+	need := want.Entries * t.width
+	if size < int64(need) {
+		return fmt.Errorf("%w: %s has %d bytes, not %d", ErrDamaged, t.name, size, need)
+	}
+	mapping, err := f.Map(need, false)
+	if err != nil {
+		return err
+	}
+	s.mapping = mapping
+	if s.checked.extend(mapping.Bytes()[s.checked.Entries*t.width:need], t.width) != want {
+		return fmt.Errorf("%w: %s fails its checksum", ErrDamaged, t.name)
+	}
+	s.checked = want
+	return nil
+}
+
+func (t *table) close() {
+	t.mu.Lock()
+	t.closed = true
+	t.mu.Unlock()
+	if s := t.slot.Load(); s != nil {
+		s.mu.Lock()
+		if s.owner == t {
+			s.vacate()
+		}
+		s.mu.Unlock()
+	}
+	t.handle.Close()
+}
