@@ -94,7 +94,7 @@ func (l *loader) keyNames() []string {
 // suggest looks for the same key at another indentation, then for a similar one.
 func (l *loader) suggest(e entry) string {
 	names := l.keyNames()
-	if _, err := settings.Defaults().With(settings.Overrides{e.key: "1"}); err == nil {
+	if settings.CheckName(e.key) == nil {
 		return "; it is a topic setting, which goes under topic_defaults or topics"
 	}
 	if i := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix("."+name, "."+e.name) }); i >= 0 {

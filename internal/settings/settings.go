@@ -121,9 +121,9 @@ func (e *Error) Unwrap() error { return ErrInvalid }
 // With returns t with the overrides applied. Its error is an *Error.
 func (t Topic) With(o Overrides) (Topic, error) {
 	for _, name := range slices.Sorted(maps.Keys(o)) {
-		s, ok := lookup(name)
-		if !ok {
-			return Topic{}, &Error{name, "no such setting" + Suggest(name, names())}
+		s, err := lookup(name)
+		if err != nil {
+			return Topic{}, err
 		}
 		if err := s.set(&t, strings.TrimSpace(o[name])); err != nil {
 			return Topic{}, &Error{name, err.Error()}

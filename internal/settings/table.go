@@ -103,18 +103,19 @@ var ignored = []setting{
 
 var known = slices.Concat(table, ignored)
 
-func lookup(name string) (setting, bool) {
-	i := slices.IndexFunc(known, func(s setting) bool { return s.name == name })
-	if i < 0 {
-		return setting{}, false
-	}
-	return known[i], true
+// CheckName returns an *Error unless a setting has this name.
+func CheckName(name string) error {
+	_, err := lookup(name)
+	return err
 }
 
-func names() []string {
-	all := make([]string, len(known))
-	for i, s := range known {
-		all[i] = s.name
+func lookup(name string) (setting, error) {
+	if i := slices.IndexFunc(known, func(s setting) bool { return s.name == name }); i >= 0 {
+		return known[i], nil
 	}
-	return all
+	names := make([]string, len(known))
+	for i, s := range known {
+		names[i] = s.name
+	}
+	return setting{}, &Error{name, "no such setting" + Suggest(name, names)}
 }
