@@ -1,0 +1,154 @@
+package retention
+
+import (
+	"errors"
+	"hash/maphash"
+)
+
+// spillCount is how many ways keys are split. It makes each share of 20 million
+// keys small enough for a table of a few MiB.
+const spillCount = 256
+
+// hashRange is a share of all keys: those whose hash has its high half in [low, high).
+type hashRange struct{ low, high uint64 }
+
+const hashRangeEnd = 1 << 32
+
+func (r hashRange) has(hash uint64) bool { return r.low <= hash>>32 && hash>>32 < r.high }
+func (r hashRange) divisible() bool      { return r.high-r.low > 1 }
+func (r hashRange) lowerHalf() hashRange { return hashRange{r.low, r.low + (r.high-r.low)/2} }
+
+// finder finds the occurrences that a newer one of the same key supersedes, for
+// any number of keys in bounded memory and scratch space.
+//
+// Keys are dealt by hash into spills, and each spill is then reduced in memory
+// to one entry a key. That also happens whenever the scratch space fills up, so
+// the space needed follows the number of keys and not of records. If even that
+// is too much, the pass gives up half of its keys to a later one.
+type finder struct {
+	scratch *scratch
+	// scratchBytes bounds all spills together, and tableBytes the table.
+	scratchBytes, tableBytes int64
+	hash                     func(key []byte) uint64
+	// superseded may be told of an occurrence more than once. by is the newest
+	// occurrence of the key among those added up to the later of the two.
+	superseded func(old, by occurrence)
+	// pause is called between steps. An error from it ends the search.
+	pause func() error
+
+	pass   hashRange
+	spills [spillCount]spill
+	table  keyTable
+}
+
+func seededHash() func([]byte) uint64 {
+	seed := maphash.MakeSeed()
+	return func(key []byte) uint64 { return maphash.Bytes(seed, key) }
+}
+
+// find calls feed once for each pass. feed must add the same occurrences each time.
+func (f *finder) find(feed func() error) (err error) {
+	defer func() {
+		for i := range f.spills {
+			err = errors.Join(err, f.scratch.discard(&f.spills[i]))
+		}
+	}()
+	for f.pass.high < hashRangeEnd {
+		f.pass = hashRange{f.pass.high, hashRangeEnd}
+		if err := feed(); err != nil {
+			return err
+		}
+		if _, err := f.reduce(false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *finder) add(key []byte, o occurrence) error {
+	hash := f.hash(key)
+	if !f.pass.has(hash) {
+		return nil
+	}
+	if err := f.scratch.append(&f.spills[hash%spillCount], key, o); err != nil {
+		return err
+	}
+	// The last eighth is room for a spill and its reduced copy to coexist.
+	if f.scratch.bytes < f.scratchBytes/8*7 {
+		return nil
+	}
+	for {
+		keys, err := f.reduce(true)
+		if err != nil || f.scratch.bytes <= f.scratchBytes/8*5 || keys <= 1 || !f.pass.divisible() {
+			return err
+		}
+		f.pass = f.pass.lowerHalf()
+	}
+}
+
+// reduce reports what is superseded within each spill, and counts the keys.
+// With keep it leaves the newest occurrence of each, and otherwise nothing.
+func (f *finder) reduce(keep bool) (keys int, err error) {
+	for i := range f.spills {
+		var reduced spill
+		n, err := f.reduceSpill(&f.spills[i], &reduced, keep)
+		err = errors.Join(err, f.scratch.discard(&f.spills[i]))
+		f.spills[i] = reduced
+		if err != nil {
+			return 0, err
+		}
+		keys += n
+	}
+	return keys, nil
+}
+
+// reduceSpill takes as many readings of from as the size of the table requires.
+func (f *finder) reduceSpill(from, to *spill, keep bool) (keys int, err error) {
+	for part := f.pass; part.low < f.pass.high; {
+		fits, err := f.load(from, part)
+		if err != nil {
+			return 0, err
+		}
+		if !fits {
+			part = part.lowerHalf()
+			continue
+		}
+		keys += len(f.table.entries)
+		for i := 0; keep && i < len(f.table.entries); i++ {
+			e := &f.table.entries[i]
+			if err := f.scratch.append(to, f.table.key(e), e.newest); err != nil {
+				return 0, err
+			}
+		}
+		part = hashRange{part.high, f.pass.high}
+	}
+	return keys, nil
+}
+
+// load fills the table with a part of the keys of s, and reports whether they fit.
+func (f *finder) load(s *spill, part hashRange) (fits bool, err error) {
+	if s.name != "" {
+		if err := f.pause(); err != nil {
+			return false, err
+		}
+	}
+	f.table.reset()
+	fits = true
+	err = f.scratch.read(s, func(key []byte, o occurrence) bool {
+		hash := f.hash(key)
+		if !part.has(hash) {
+			return true
+		}
+		newest := f.table.entry(key, uint32(hash/spillCount), o)
+		if newest == nil {
+			fits = f.table.size() <= f.tableBytes || len(f.table.entries) == 1 || !part.divisible()
+			return fits
+		}
+		if o.ordinal > newest.ordinal {
+			o, *newest = *newest, o
+		}
+		f.superseded(o, *newest)
+		return true
+	})
+	return fits, err
+}
