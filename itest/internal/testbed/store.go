@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -131,7 +132,7 @@ func serveStore(cmd *exec.Cmd, addr string) error {
 	return nil
 }
 
-// awaitStore waits until the store takes an object, which can be well after it first answers.
+// awaitStore waits until the store takes a conditional write, which can be well after it first answers.
 func awaitStore(exited <-chan struct{}, addr string) error {
 	client, err := s3Client(addr)
 	if err != nil {
@@ -143,7 +144,9 @@ func awaitStore(exited <-chan struct{}, addr string) error {
 		defer cancel()
 		made := client.MakeBucket(ctx, bucket, minio.MakeBucketOptions{})
 		body := bytes.NewReader(make([]byte, 1<<10))
-		if _, err := client.PutObject(ctx, bucket, "object", body, body.Size(), minio.PutObjectOptions{}); err != nil {
+		var ifAbsent minio.PutObjectOptions
+		ifAbsent.SetMatchETagExcept("*")
+		if _, err := client.PutObject(ctx, bucket, rand.Text(), body, body.Size(), ifAbsent); err != nil {
 			return errors.Join(made, err)
 		}
 		return nil
