@@ -38,13 +38,14 @@ func (c *Client) Probe(ctx context.Context) error {
 	id := probePrefix + rand.Text()
 	p := &probe{client: c, kept: id + "-kept", swapped: id + "-swapped"}
 	err := p.run(ctx)
+	// The clean-up outlives a cancellation, but adds little to a probe that failed.
+	patience := c.options.StallTimeout
 	if err != nil {
-		// Tidy up even after a cancellation, but do not keep the caller long.
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), abortTimeout)
-		defer cancel()
+		patience = abortTimeout
 	}
-	if deleteErr := c.Delete(ctx, append(p.stale, p.kept, p.swapped)...); err == nil {
+	tidy, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	if deleteErr := c.Delete(tidy, append(p.stale, p.kept, p.swapped)...); err == nil {
 		err = deleteErr
 	}
 	if err != nil {

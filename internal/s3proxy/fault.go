@@ -28,8 +28,8 @@ type Fault struct {
 	CutAfter int64
 	// BytesPerSecond slows the response body.
 	BytesPerSecond int64
-	// Header edits the header of the store's response.
-	Header func(http.Header)
+	// Rewrite edits the status or header of the store's response.
+	Rewrite func(*http.Response)
 }
 
 // First returns a hook that gives fault to the first n requests that match.

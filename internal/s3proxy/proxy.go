@@ -158,10 +158,10 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, fault Fault) error
 		}
 		return fault.reply(w, r)
 	}
-	maps.Copy(w.Header(), response.Header)
-	if fault.Header != nil {
-		fault.Header(w.Header())
+	if fault.Rewrite != nil {
+		fault.Rewrite(response)
 	}
+	maps.Copy(w.Header(), response.Header)
 	w.WriteHeader(response.StatusCode)
 	rate := p.shape.BytesPerSecond
 	if fault.BytesPerSecond > 0 {

@@ -17,6 +17,10 @@ import (
 // metadata address often does not answer at all.
 const roleTimeout = 3 * time.Second
 
+// rereadInterval is how long credentials that do not expire are kept. Without it
+// the SDK parses the shared file for every request.
+const rereadInterval = time.Minute
+
 func newCredentials(c remote.S3Config, transport http.RoundTripper) *credentials.Credentials {
 	if c.AccessKey != "" {
 		return credentials.NewStaticV4(c.AccessKey, c.SecretKey, c.SessionToken)
@@ -42,18 +46,22 @@ func newCredentials(c remote.S3Config, transport http.RoundTripper) *credentials
 // own chain hides why none has, and goes on to send anonymous requests.
 type credentialChain struct {
 	sources []credentials.Provider
-	current credentials.Provider // guarded by the Credentials that holds the chain
+	expired func() bool // nil without credentials; guarded by the Credentials that holds the chain
 }
 
 func (c *credentialChain) RetrieveWithCredContext(cc *credentials.CredContext) (credentials.Value, error) {
-	c.current = nil
+	c.expired = nil
 	cause := errors.New("AWS_ACCESS_KEY_ID is not set")
 	for _, source := range c.sources {
 		value, err := source.RetrieveWithCredContext(cc)
 		if err != nil {
 			cause = err
 		} else if value.AccessKeyID != "" && value.SecretAccessKey != "" {
-			c.current = source
+			c.expired = source.IsExpired
+			if value.Expiration.IsZero() {
+				read := time.Now()
+				c.expired = func() bool { return time.Since(read) > rereadInterval }
+			}
 			return value, nil
 		}
 	}
@@ -64,4 +72,4 @@ func (c *credentialChain) Retrieve() (credentials.Value, error) {
 	return c.RetrieveWithCredContext(nil)
 }
 
-func (c *credentialChain) IsExpired() bool { return c.current == nil || c.current.IsExpired() }
+func (c *credentialChain) IsExpired() bool { return c.expired == nil || c.expired() }

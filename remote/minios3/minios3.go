@@ -9,8 +9,6 @@ package minios3
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -60,7 +58,7 @@ func (b *Bucket) connect() error {
 	endpoint := cmp.Or(b.target.URL, &url.URL{Scheme: "https", Host: "s3.amazonaws.com"})
 	b.client, err = minio.NewCore(endpoint.Host, &minio.Options{
 		Secure:    endpoint.Scheme == "https",
-		Transport: transport,
+		Transport: listingGuard{transport},
 		Creds:     newCredentials(b.target.S3Config, transport),
 		// Without a region the SDK asks for the bucket's, which takes a permission
 		// and a round trip.
@@ -68,24 +66,6 @@ func (b *Bucket) connect() error {
 		MaxRetries: 1, // attempts, despite the name
 	})
 	return err
-}
-
-func newTransport() (*http.Transport, error) {
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
-	s3wire.Tune(transport)
-	bundle := os.Getenv("AWS_CA_BUNDLE")
-	if bundle == "" {
-		return transport, nil
-	}
-	pem, err := os.ReadFile(bundle)
-	if err != nil {
-		return nil, fmt.Errorf("AWS_CA_BUNDLE: %w", err)
-	}
-	transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-	if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("AWS_CA_BUNDLE: %s holds no PEM certificate", bundle)
-	}
-	return transport, nil
 }
 
 func (b *Bucket) name(key string) string { return b.target.Prefix + key }
