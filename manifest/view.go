@@ -23,6 +23,8 @@ type Cleaning struct {
 	// Horizons, oldest first, say since when tombstones have been the only
 	// trace of their keys.
 	Horizons []Horizon `json:"horizons,omitempty"`
+	// RetryAt, unless zero, is when to compact again because damage was in the way.
+	RetryAt int64 `json:"retry_at,omitempty"`
 }
 
 // Horizon records that at a time, in Unix milliseconds, the values that the

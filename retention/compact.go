@@ -11,6 +11,10 @@ import (
 	"github.com/tierlog/tierlog/remote"
 )
 
+// damageRetry is how long after meeting damage an idle log is compacted again,
+// in case it has been repaired.
+const damageRetry = 24 * time.Hour
+
 // round compacts the log from its start to a segment border.
 //
 // A deleted key never returns, because a tombstone goes only in a round that
@@ -78,10 +82,14 @@ func (r *round) run(v *manifest.View) (err error) {
 	}
 
 	now := time.Now().UnixMilli()
+	next := manifest.Cleaning{Compacted: max(v.Compacted, r.end), CompactedAt: now, Horizons: horizons}
 	if purged := min(r.end, r.soundBelow); r.unwatched < purged {
-		horizons = addHorizon(horizons, manifest.Horizon{Offset: purged, At: now})
+		next.Horizons = addHorizon(horizons, manifest.Horizon{Offset: purged, At: now})
 	}
-	return r.partition.SetCleaning(manifest.Cleaning{Compacted: max(v.Compacted, r.end), CompactedAt: now, Horizons: horizons})
+	if r.soundBelow < r.end {
+		next.RetryAt = now + damageRetry.Milliseconds()
+	}
+	return r.partition.SetCleaning(next)
 }
 
 // liveProducers returns the sorted last offsets of the producers that the

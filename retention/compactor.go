@@ -104,8 +104,8 @@ func (c *Compactor) Run(ctx context.Context, p *manifest.Partition, s settings.T
 		m = memo{settings: s}
 	}
 	expireBelow, _ := expireHorizons(s, now, v.LogStart, localStart, v.Horizons)
-	expiring := s.Compact && expireBelow > 0
-	if !expiring && m.end == v.End && m.count == v.Count && now < m.idleUntil {
+	scheduled := s.Compact && (expireBelow > 0 || v.RetryAt != 0 && now >= v.RetryAt)
+	if !scheduled && m.end == v.End && m.count == v.Count && now < m.idleUntil {
 		return nil
 	}
 
@@ -122,7 +122,7 @@ func (c *Compactor) Run(ctx context.Context, p *manifest.Partition, s settings.T
 		c.tidied = true
 	}
 	j := &job{Compactor: c, ctx: ctx, partition: p, settings: s, localStart: localStart}
-	err := j.run(&m, expiring)
+	err := j.run(&m, scheduled)
 	if err != nil {
 		m = memo{}
 	}
@@ -134,7 +134,8 @@ func (c *Compactor) Run(ctx context.Context, p *manifest.Partition, s settings.T
 	return errors.Join(err, j.damage)
 }
 
-func (j *job) run(m *memo, expiring bool) (err error) {
+// run updates m. scheduled says to compact even if the backlog is not due.
+func (j *job) run(m *memo, scheduled bool) (err error) {
 	v := j.partition.View()
 	mergeTo := v.End
 	m.end, m.idleUntil = v.End, never
@@ -144,7 +145,7 @@ func (j *job) run(m *memo, expiring bool) (err error) {
 		if err != nil {
 			return err
 		}
-		if expiring || now >= b.dueAt {
+		if scheduled || now >= b.dueAt {
 			if err := j.compact(b.end); err != nil {
 				return err
 			}
