@@ -1,0 +1,136 @@
+package tiering
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tierlog/tierlog/manifest"
+)
+
+// sweepInterval is how often the bucket is listed for orphans when no crash or
+// failure suggests that there are any.
+const sweepInterval = 24 * time.Hour
+
+// collect takes expired segments out of the manifest, and deletes the objects
+// whose grace period is over.
+func (l *Log) collect() error {
+	claimed := l.claimed.Load()
+	if claimed == nil {
+		return nil
+	}
+	// Until it frees an object, the log start travels in the tail and costs no commit.
+	view, start := claimed.View(), l.local.Load().Bounds().LogStart
+	if start > view.LogStart && view.End > view.LogStart {
+		oldest, err := view.Find(l.ctx, view.LogStart)
+		if err == nil && oldest.End <= start {
+			err = claimed.Trim(min(start, view.End))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if l.sweepDue.Swap(false) {
+		if err := claimed.Sweep(l.ctx); err != nil {
+			l.sweepDue.Store(true)
+			return err
+		}
+		if strays := claimed.Strays(); len(strays) > 0 {
+			l.logger().Warn("objects that the manifest does not name are kept, as they may hold the only copy of records", "keys", strays)
+		}
+	}
+	return claimed.Collect(l.ctx)
+}
+
+// sweep clears what crashes have left outside the partitions' manifests, and
+// has those look for orphans once a day.
+func (m *Manager) sweep() {
+	for wait := m.o.CheckInterval; sleep(m.ctx, wait, nil); {
+		if err := errors.Join(m.sweepTails(), m.abortUploads()); err != nil {
+			if m.ctx.Err() == nil {
+				m.o.Logger.Warn("the sweep failed and will be retried", "error", err)
+			}
+			wait = max(m.o.CheckInterval, failureRepeat)
+			continue
+		}
+		if wait == sweepInterval {
+			for _, l := range m.all() {
+				l.sweepDue.Store(true)
+			}
+		}
+		wait = sweepInterval
+	}
+}
+
+// sweepTails deletes the tail objects that the node record has retired. Seals stay for ever.
+func (m *Manager) sweepTails() error {
+	objects, err := m.o.Client.List(m.ctx, "tail/")
+	if err != nil {
+		return err
+	}
+	node, err := m.keeper.Load().node(m.ctx)
+	if err != nil {
+		return err
+	}
+	var keys []string
+	for _, o := range objects {
+		if id, ok := parseTailKey(o.Key); ok && o.Size > tailPrefixSize && node.Retired(id.epoch, id.sequence) {
+			keys = append(keys, o.Key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	return m.o.Client.Delete(m.ctx, keys...)
+}
+
+func (m *Manager) abortUploads() error {
+	return m.o.Client.AbortUploads(m.ctx, "topics/", func(key string) bool {
+		epoch, ok := manifest.KeyEpoch(key)
+		return ok && epoch < m.keeper.Load().epoch
+	})
+}
+
+// Purge removes the objects of a deleted topic.
+type Purge struct {
+	m    *Manager
+	next Partition
+	end  int32
+	// dropped are the manifests that wait for their grace period.
+	dropped []*manifest.Partition
+}
+
+// NewPurge prepares the removal of a topic whose deletion is in the bucket's catalog.
+func (m *Manager) NewPurge(topic manifest.Topic) *Purge {
+	return &Purge{m: m, next: Partition{Topic: topic.ID}, end: topic.Partitions}
+}
+
+// Step does what can be done now, and reports whether only tombstones are left.
+func (p *Purge) Step(ctx context.Context) (bool, error) {
+	for ; p.next.Number < p.end; p.next.Number++ {
+		claimed, err := manifest.Claim(ctx, p.m.manifestOptions(p.next))
+		if err == nil {
+			err = claimed.Drop()
+		}
+		if err != nil {
+			return false, err
+		}
+		p.dropped = append(p.dropped, claimed)
+	}
+	var waiting []*manifest.Partition
+	for _, claimed := range p.dropped {
+		if err := claimed.Collect(ctx); err != nil {
+			return false, err
+		}
+		if claimed.View().Empty() {
+			if err := claimed.Sweep(ctx); err != nil {
+				return false, err
+			}
+		}
+		if !claimed.View().Empty() {
+			waiting = append(waiting, claimed)
+		}
+	}
+	p.dropped = waiting
+	return len(waiting) == 0, nil
+}

@@ -1,0 +1,148 @@
+package tiering
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tierlog/tierlog/hot"
+	"github.com/tierlog/tierlog/record"
+	"github.com/tierlog/tierlog/remote"
+)
+
+// Latest returns the newest record of a key, which may be a tombstone. The
+// caller owns its slices.
+func (l *Log) Latest(ctx context.Context, key []byte) (newest record.Record, found bool, err error) {
+	local, err := l.open(ctx)
+	if err != nil {
+		return newest, false, err
+	}
+	keep := func(r record.Record) bool {
+		if hasKey(r, key) && (!found || r.Offset > newest.Offset) {
+			newest, found = cloneRecord(r), true
+		}
+		return true
+	}
+	// Compaction removes a record only for one in a segment object. So if those
+	// have grown past the range that was searched, what they added is searched too.
+	for searched := int64(0); ; {
+		b := l.bounds(local)
+		found := func() bool { return found && newest.Offset >= searched }
+		err := l.searchBackward(ctx, local, key, max(searched, b.Start), b, keep, found)
+		switch {
+		case errors.Is(err, ErrOutOfRange):
+			// Retention overtook the search.
+		case err != nil:
+			return record.Record{}, false, err
+		case l.bounds(local).Tiered <= b.End:
+			return newest, newest.Key != nil && newest.Offset >= b.Start, nil
+		default:
+			searched = b.End
+		}
+	}
+}
+
+// searchBackward visits ranges of [from, b.End) that may hold key, the newest
+// range first, until found reports true.
+func (l *Log) searchBackward(ctx context.Context, local *hot.Log, key []byte, from int64, b Bounds, visit func(record.Record) bool, found func() bool) error {
+	if err := l.walk(ctx, max(from, b.Tiered), b.End, visit); err != nil || found() || from >= b.Tiered {
+		return err
+	}
+	view, err := l.attach(ctx)
+	if err != nil {
+		return err
+	}
+	for segment, err := range view.Backward(ctx, b.Tiered) {
+		if err != nil || segment.End <= from {
+			return l.remoteError(ctx, err)
+		}
+		ranges, err := l.keyRanges(ctx, local, segment, key)
+		if err != nil {
+			return err
+		}
+		for _, r := range slices.Backward(ranges) {
+			if err := l.walkRange(ctx, local, segment, max(r.Base, from), r.End, visit); err != nil || found() {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// walkKey visits, in order, the ranges of [from, to) that may hold key.
+func (l *Log) walkKey(ctx context.Context, local *hot.Log, key []byte, from, to int64, visit func(record.Record) bool) error {
+	tiered := min(l.bounds(local).Tiered, to)
+	if from < tiered {
+		view, err := l.attach(ctx)
+		if err != nil {
+			return err
+		}
+		if from < view.LogStart {
+			return l.outOfRange(from, l.bounds(local))
+		}
+		for segment, err := range view.Segments(ctx, from) {
+			if err != nil {
+				return l.remoteError(ctx, err)
+			}
+			if segment.Base >= tiered {
+				break
+			}
+			ranges, err := l.keyRanges(ctx, local, segment, key)
+			if err != nil {
+				return err
+			}
+			for _, r := range ranges {
+				if err := l.walkRange(ctx, local, segment, max(r.Base, from), min(r.End, tiered), visit); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return l.walk(ctx, max(from, tiered), to, visit)
+}
+
+// keyRanges asks a segment's filters where key may be. A segment that is still
+// on the disk is searched whole rather than wait for them.
+func (l *Log) keyRanges(ctx context.Context, local *hot.Log, s remote.Segment, key []byte) ([]remote.Range, error) {
+	if s.Base < local.Bounds().Start {
+		ranges, err := l.m.cache.KeyRanges(ctx, s, key)
+		return ranges, l.remoteError(ctx, err)
+	}
+	if ranges, err := l.m.cache.KeyRanges(l.m.atHand, s, key); err == nil {
+		return ranges, nil
+	}
+	return []remote.Range{{Base: s.Base, End: s.End}}, nil
+}
+
+// walkRange visits [from, to) of one segment, and starts no read-ahead.
+func (l *Log) walkRange(ctx context.Context, local *hot.Log, s remote.Segment, from, to int64, visit func(record.Record) bool) error {
+	if from >= local.Bounds().Start {
+		return l.walk(ctx, from, to, visit)
+	}
+	var data []byte
+	for from < to {
+		span, next, err := l.m.cache.Read(ctx, s, from, decodeBytes, nil)
+		if err != nil {
+			return l.remoteError(ctx, err)
+		}
+		data, err = span.AppendTo(data[:0])
+		span.Release()
+		if err != nil {
+			return err
+		}
+		if _, err := visitBatches(data, from, to, visit); err != nil {
+			return err
+		}
+		from = next
+	}
+	return nil
+}
+
+func cloneRecord(r record.Record) record.Record {
+	r.Key, r.Value, r.Headers = bytes.Clone(r.Key), bytes.Clone(r.Value), slices.Clone(r.Headers)
+	for i, h := range r.Headers {
+		r.Headers[i].Value = bytes.Clone(h.Value)
+	}
+	return r
+}

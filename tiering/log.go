@@ -1,0 +1,278 @@
+package tiering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tierlog/tierlog/hot"
+	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/manifest"
+	"github.com/tierlog/tierlog/retention"
+)
+
+// Origin says what the disk is known to hold of a partition.
+type Origin uint8
+
+const (
+	// Created is a partition that this process has just added: it is empty everywhere.
+	Created Origin = iota
+	// OnDisk is a partition that has a directory.
+	OnDisk
+	// InBucket is a partition that has no directory, and is restored.
+	InBucket
+)
+
+// LogOptions describe a partition to OpenLog.
+type LogOptions struct {
+	Partition Partition
+	// Name is the partition's name in messages.
+	Name string
+	Dir  string
+	// AsideDir receives bytes that cannot be used.
+	AsideDir string
+	Origin   Origin
+	Settings *settings.Topic
+}
+
+// Log is one partition, whichever tier holds its offsets. It is safe for
+// concurrent use.
+type Log struct {
+	m                   *Manager
+	id                  Partition
+	name, dir, asideDir string
+	origin              Origin
+	ctx                 context.Context
+	cancel              context.CancelCauseFunc
+	settings            atomic.Pointer[settings.Topic]
+	watchers            watchers
+
+	// local is set once the disk's copy is known to be current.
+	local atomic.Pointer[hot.Log]
+	// claimed is set once the manifest is claimed and agrees with the disk. A
+	// read replica sets followed instead.
+	claimed  atomic.Pointer[manifest.Partition]
+	followed atomic.Pointer[manifest.View]
+
+	// shipped is the end of what the bucket holds, and shippedStart the log start that it holds.
+	shipped, shippedStart atomic.Int64
+	// unshippedSince is the Unix time in nanoseconds of the oldest change that
+	// the bucket lacks, or 0.
+	unshippedSince atomic.Int64
+	// exposed is an end that readers may have seen, under another durability or
+	// before a restart. The high watermark does not fall below it.
+	exposed, savedWatermark atomic.Int64
+	// suspect is set by damage on the disk: reads below it prefer the bucket.
+	suspect atomic.Int64
+
+	uploadQueued, sweepDue                    atomic.Bool
+	appendedRecords, appendedBytes, readBytes atomic.Int64
+
+	// shippedAt belongs to the shipper, which serves the longest unserved first.
+	shippedAt int64
+	// followedAt belongs to whoever is catching up: it is when the manifest was last read.
+	followedAt time.Time
+
+	mu      sync.Mutex
+	loading *load
+	// cold has the offsets for which Poll has started a read: nil while it
+	// runs, then its error until that is reported.
+	cold     map[int64]error
+	failure  error
+	failedAt time.Time
+}
+
+// OpenLog adds a partition. It does no I/O: the log loads in the background,
+// or sooner if a request needs it.
+func (m *Manager) OpenLog(o LogOptions) *Log {
+	l := &Log{m: m, id: o.Partition, name: o.Name, dir: o.Dir, asideDir: o.AsideDir, origin: o.Origin}
+	l.ctx, l.cancel = context.WithCancelCause(m.ctx)
+	l.settings.Store(o.Settings)
+	l.sweepDue.Store(o.Origin != Created)
+	m.mu.Lock()
+	m.logs[l.id] = l
+	m.list = append(m.list, l)
+	m.mu.Unlock()
+	m.opened.send()
+	return l
+}
+
+// Configure applies new settings.
+func (l *Log) Configure(s *settings.Topic) {
+	if local := l.local.Load(); local != nil {
+		raise(&l.exposed, l.bounds(local).End)
+	}
+	l.mu.Lock()
+	l.settings.Store(s)
+	if local := l.local.Load(); local != nil {
+		local.Configure(*s)
+	}
+	l.mu.Unlock()
+	l.watchers.notify()
+}
+
+func (l *Log) close() error {
+	l.cancel(ErrClosed)
+	l.watchers.notify()
+	l.mu.Lock()
+	loading := l.loading
+	l.mu.Unlock()
+	if loading != nil {
+		<-loading.done
+	}
+	if local := l.local.Load(); local != nil {
+		return errors.Join(l.saveWatermark(), local.Close())
+	}
+	return nil
+}
+
+// closedError is the answer to a request once the log's context has ended.
+func (l *Log) closedError() error {
+	if cause := context.Cause(l.ctx); cause != nil && !errors.Is(cause, ErrClosed) {
+		return fmt.Errorf("%s: %w: %w", l.name, ErrClosed, cause)
+	}
+	return fmt.Errorf("%s: %w", l.name, ErrClosed)
+}
+
+func (l *Log) logger() *slog.Logger { return l.m.o.Logger.With("partition", l.name) }
+
+// failureRepeat is how often a failure that persists is logged again.
+const failureRepeat = time.Minute
+
+// report takes the outcome of background work. Learning of a successor stops the node.
+func (l *Log) report(err error) {
+	if err == nil || l.ctx.Err() != nil {
+		return
+	}
+	if errors.Is(err, manifest.ErrSuperseded) {
+		l.m.stop(err)
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.failure = err; time.Since(l.failedAt) >= failureRepeat {
+		l.failedAt = time.Now()
+		l.logger().Error("background work failed and will be retried", "error", err)
+	}
+}
+
+// view returns the manifest, or nil if the log is not attached to it yet.
+func (l *Log) view() *manifest.View {
+	if p := l.claimed.Load(); p != nil {
+		return p.View()
+	}
+	return l.followed.Load()
+}
+
+func (l *Log) attached() bool { return l.view() != nil }
+
+func (l *Log) bucketDurable() bool { return l.settings.Load().Durability == settings.Bucket }
+
+// Watch asks for a send on wake after each change that a reader could be
+// waiting for. Sends do not block, so wake needs a capacity of 1.
+func (l *Log) Watch(wake chan<- struct{}) { l.watchers.add(wake) }
+
+// Unwatch undoes one call of Watch.
+func (l *Log) Unwatch(wake chan<- struct{}) { l.watchers.remove(wake) }
+
+// waitFor returns once done does.
+func (l *Log) waitFor(ctx context.Context, done func() bool) error {
+	wake := newSignal()
+	l.Watch(wake)
+	defer l.Unwatch(wake)
+	for !done() {
+		if l.ctx.Err() != nil {
+			return l.closedError()
+		}
+		select {
+		case <-wake:
+		case <-l.ctx.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// Bounds are the borders of a log's tiers.
+type Bounds struct {
+	// Start is the log start.
+	Start int64
+	// LocalStart is the first offset on the disk.
+	LocalStart int64
+	// Tiered is the end of the segment objects, and Shipped of all that the bucket holds.
+	Tiered, Shipped int64
+	// End is the high watermark: readers see the offsets below it.
+	End int64
+}
+
+// Bounds returns the log's borders. It waits only if the log has to be restored.
+func (l *Log) Bounds(ctx context.Context) (Bounds, error) {
+	local, err := l.open(ctx)
+	if err != nil {
+		return Bounds{}, err
+	}
+	return l.bounds(local), nil
+}
+
+func (l *Log) bounds(local *hot.Log) Bounds {
+	shipped := l.shipped.Load()
+	h := local.Bounds()
+	b := Bounds{Start: h.LogStart, LocalStart: max(h.Start, h.LogStart), Tiered: h.Start, End: h.End}
+	if v := l.view(); v != nil {
+		b.Tiered = v.End
+	}
+	b.Tiered = min(max(b.Tiered, b.Start), h.End)
+	b.Shipped = min(max(shipped, b.Tiered), h.End)
+	if l.bucketDurable() && !l.m.o.ReadOnly {
+		b.End = min(max(b.Shipped, l.exposed.Load()), h.End)
+	}
+	return b
+}
+
+// Status is a log's state, for operators.
+type Status struct {
+	// Loaded is false, and the figures are zero, until the log can be read.
+	Loaded bool
+	Bounds
+	LocalBytes, RemoteBytes, RemoteSegments int64
+	// UnshippedBytes are not in the bucket yet; the oldest were written at UnshippedSince.
+	UnshippedBytes int64
+	UnshippedSince time.Time
+	// DirtyBytes await compaction.
+	DirtyBytes int64
+	// The counters run from the start of the process.
+	AppendedRecords, AppendedBytes, ReadBytes int64
+	// Err is a recent failure of background work.
+	Err error
+}
+
+// Status never waits.
+func (l *Log) Status() Status {
+	var s Status
+	l.mu.Lock()
+	if time.Since(l.failedAt) < 2*failureRepeat {
+		s.Err = l.failure
+	}
+	l.mu.Unlock()
+	local := l.local.Load()
+	if local == nil {
+		return s
+	}
+	s.Loaded, s.Bounds, s.LocalBytes = true, l.bounds(local), local.Bounds().Bytes
+	s.AppendedRecords, s.AppendedBytes, s.ReadBytes = l.appendedRecords.Load(), l.appendedBytes.Load(), l.readBytes.Load()
+	if since := l.unshippedSince.Load(); since != 0 {
+		s.UnshippedSince, s.UnshippedBytes = time.Unix(0, since), local.BytesFrom(s.Shipped)
+	}
+	if v := l.view(); v != nil {
+		s.RemoteBytes, s.RemoteSegments = v.LogBytes, v.Count
+		if l.settings.Load().Compact {
+			s.DirtyBytes = retention.DirtyBytes(v)
+		}
+	}
+	return s
+}

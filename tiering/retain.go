@@ -1,0 +1,124 @@
+package tiering
+
+import (
+	"errors"
+	"time"
+
+	"github.com/tierlog/tierlog/hot"
+	"github.com/tierlog/tierlog/retention"
+)
+
+// rollIfDue rolls an active segment that is old, so that it is uploaded and
+// can be compacted, and queues uploads that have failed.
+func (l *Log) rollIfDue() error {
+	local := l.local.Load()
+	if local == nil {
+		return nil
+	}
+	if b := local.Bounds(); b.End == b.Start {
+		return nil
+	}
+	if len(l.untiered()) > 0 {
+		l.m.uploads.push(l)
+	}
+	if s := l.settings.Load(); s.Compact && s.MaxCompactionLag >= 0 {
+		segments := local.Segments()
+		if active := segments[len(segments)-1]; active.Bytes > 0 && time.Since(active.FirstAppend) >= s.MaxCompactionLag {
+			return local.Roll()
+		}
+	}
+	return local.RollIfDue()
+}
+
+// expire applies the delete policy and local retention. It commits nothing, so
+// it goes on while the bucket refuses writes.
+func (l *Log) expire() error {
+	view := l.view()
+	if view == nil {
+		return nil
+	}
+	local := l.local.Load()
+	b, segments := l.bounds(local), local.Segments()
+	var readErr error
+	// A segment that the bucket holds counts once, whether or not it is on the disk too.
+	oldestFirst := func(yield func(retention.Extent) bool) {
+		for s, err := range view.Segments(l.ctx, b.Start) {
+			if readErr = err; err != nil {
+				return
+			}
+			if !yield(retention.Extent{Base: s.Base, End: s.End, Bytes: s.LogBytes, LastAppend: time.UnixMilli(s.LastAppend)}) {
+				return
+			}
+		}
+		for _, s := range segments {
+			if s.End > max(view.End, b.Start) && s.End <= b.End && !yield(extent(s)) {
+				return
+			}
+		}
+	}
+	total := view.LogBytes + local.BytesFrom(max(view.End, b.LocalStart))
+	// Segments stay in the manifest for a while after the log start has passed them.
+	for s, err := range view.Segments(l.ctx, view.LogStart) {
+		if err != nil {
+			return errors.Join(err, l.evict())
+		}
+		if s.End > b.Start {
+			break
+		}
+		total -= s.LogBytes
+	}
+	start := retention.LogStart(*l.settings.Load(), time.Now(), b.Start, b.End, total, oldestFirst)
+	return errors.Join(readErr, l.raiseLogStart(local, start), l.evict(), l.saveWatermark())
+}
+
+func extent(s hot.Segment) retention.Extent {
+	return retention.Extent{Base: s.Base, End: s.End, Bytes: s.Bytes, LastAppend: s.LastAppend}
+}
+
+// evict deletes the local segments that have expired, or that the manifest
+// holds and that are past local retention, compacted or damaged.
+func (l *Log) evict() error {
+	local, view := l.local.Load(), l.view()
+	if b := local.Bounds(); b.LogStart == b.End && b.Start < b.End {
+		if err := local.Roll(); err != nil {
+			return err
+		}
+	}
+	segments := local.Segments()
+	extents := make([]retention.Extent, len(segments))
+	for i, s := range segments {
+		extents[i] = extent(s)
+	}
+	below := retention.Evictable(*l.settings.Load(), time.Now(), extents, view.End)
+	if l.m.disk.pressed() {
+		l.m.disk.wake.send()
+	}
+	return l.evictBelow(max(below, view.Compacted, l.suspect.Load(), local.Bounds().LogStart))
+}
+
+// evictBelow is the one place where a writer deletes segments from the disk.
+func (l *Log) evictBelow(offset int64) error {
+	local := l.local.Load()
+	offset = min(offset, max(l.view().End, local.Bounds().LogStart))
+	for _, s := range local.Segments() {
+		if s.End == l.suspect.Load() && s.Base < s.End && s.End <= offset {
+			if err := local.SetAside(s.Base); err != nil {
+				return err
+			}
+		}
+	}
+	return local.Evict(offset)
+}
+
+// compact compacts and merges segment objects, and evicts the copies that they replace.
+func (l *Log) compact() error {
+	claimed := l.claimed.Load()
+	if claimed == nil {
+		return nil
+	}
+	err := l.m.compactor.Run(l.ctx, claimed, *l.settings.Load(), l.local.Load().Bounds().Start)
+	if err != nil {
+		l.sweepDue.Store(true)
+	}
+	return errors.Join(err, l.evictBelow(claimed.View().Compacted))
+}

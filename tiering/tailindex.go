@@ -1,0 +1,286 @@
+package tiering
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/tierlog/tierlog/manifest"
+)
+
+// run locates consecutive batches of one partition in a tail object.
+type run struct {
+	object    *tailObject
+	base, end int64
+	position  int64
+	epoch     int32
+	size, crc uint32
+}
+
+// tailObject is a tail object that is not yet retired.
+type tailObject struct {
+	id tailID
+	// damage is why its table cannot be read. Such an object is never retired.
+	damage error
+}
+
+// holding is what the tail holds of one partition.
+type holding struct {
+	runs     []run
+	logStart int64
+	// startIn is the object that holds logStart, or nil once the manifest does.
+	startIn *tailObject
+}
+
+// tailIndex knows where each partition's batches lie in the live tail objects,
+// its predecessors' included. It does no I/O.
+type tailIndex struct {
+	mu       sync.Mutex
+	objects  map[tailID]*tailObject
+	holdings map[Partition]*holding
+	// tails has the first unused sequence number of each tail as its Floor.
+	tails []manifest.Tail
+}
+
+func newTailIndex() *tailIndex {
+	return &tailIndex{objects: map[tailID]*tailObject{}, holdings: map[Partition]*holding{}}
+}
+
+func (x *tailIndex) has(id tailID) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.objects[id] != nil
+}
+
+// add indexes an object that is in the bucket. It holds everything of the
+// carried objects that is still needed.
+func (x *tailIndex) add(object *tailObject, entries []tailEntry, carried map[*tailObject]bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.objects[object.id] = object
+	position := int64(tailTableSize(len(entries)))
+	for _, e := range entries {
+		h := x.holdings[e.Partition]
+		if h == nil {
+			h = &holding{}
+			x.holdings[e.Partition] = h
+		}
+		if e.LogStart > 0 && e.LogStart >= h.logStart {
+			h.logStart, h.startIn = e.LogStart, object
+		}
+		if e.End > e.Base {
+			h.runs = append(h.runs, run{object, e.Base, e.End, position, e.Epoch, e.Size, e.CRC})
+		}
+		position += int64(e.Size)
+	}
+	if len(carried) > 0 {
+		x.release(func(object *tailObject) bool { return carried[object] })
+	}
+	if n := len(x.tails); n > 0 && x.tails[n-1].Epoch == object.id.epoch {
+		x.tails[n-1].Floor = max(x.tails[n-1].Floor, object.id.sequence+1)
+	}
+}
+
+// release forgets the objects that are gone, and all that they held.
+func (x *tailIndex) release(gone func(*tailObject) bool) {
+	for _, h := range x.holdings {
+		h.runs = slices.DeleteFunc(h.runs, func(r run) bool { return gone(r.object) })
+		if h.startIn != nil && gone(h.startIn) {
+			h.startIn = nil
+		}
+	}
+}
+
+// follow drops the objects that a writer's record has retired.
+func (x *tailIndex) follow(node manifest.Node) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	retired := func(o *tailObject) bool { return node.Retired(o.id.epoch, o.id.sequence) }
+	x.release(retired)
+	maps.DeleteFunc(x.objects, func(_ tailID, o *tailObject) bool { return retired(o) })
+}
+
+func (x *tailIndex) setTails(tails []manifest.Tail) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.tails = tails
+}
+
+// next returns the place of the writer's next object.
+func (x *tailIndex) next() tailID {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	own := x.tails[len(x.tails)-1]
+	return tailID{own.Epoch, own.Floor}
+}
+
+// lookup returns a partition's runs by base offset, newest leader epoch first,
+// and the highest log start in the tail.
+func (x *tailIndex) lookup(p Partition) ([]run, int64) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	h := x.holdings[p]
+	if h == nil {
+		return nil, 0
+	}
+	return slices.SortedStableFunc(slices.Values(h.runs), func(a, b run) int {
+		return cmp.Or(cmp.Compare(a.base, b.base), cmp.Compare(b.epoch, a.epoch))
+	}), h.logStart
+}
+
+// damage returns the error of the first object whose table cannot be read.
+func (x *tailIndex) damage() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	var first *tailObject
+	for _, o := range x.objects {
+		if o.damage != nil && (first == nil || compareObjects(o, first) < 0) {
+			first = o
+		}
+	}
+	if first == nil {
+		return nil
+	}
+	return first.damage
+}
+
+// drop forgets some of a partition's runs.
+func (x *tailIndex) drop(p Partition, unwanted func(run) bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if h := x.holdings[p]; h != nil {
+		h.runs = slices.DeleteFunc(h.runs, unwanted)
+	}
+}
+
+// prune forgets what the tail need not hold any longer: whatever a committed
+// manifest covers, whatever has expired, and deleted topics. view returns nil
+// for a partition whose manifest is not claimed.
+func (x *tailIndex) prune(view func(Partition) *manifest.View, deleted func(manifest.TopicID) bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for p, h := range x.holdings {
+		v := view(p)
+		if v != nil {
+			h.runs = slices.DeleteFunc(h.runs, func(r run) bool { return r.end <= max(v.End, h.logStart) })
+			if v.LogStart >= h.logStart {
+				h.startIn = nil
+			}
+		}
+		if deleted(p.Topic) || (len(h.runs) == 0 && h.startIn == nil) {
+			delete(x.holdings, p)
+		}
+	}
+}
+
+// liveBytes returns how many bytes of batches each needed object holds.
+func (x *tailIndex) liveBytes() map[*tailObject]int64 {
+	live := map[*tailObject]int64{}
+	for _, h := range x.holdings {
+		for _, r := range h.runs {
+			live[r.object] += int64(r.size)
+		}
+		if h.startIn != nil {
+			live[h.startIn] += 0
+		}
+	}
+	return live
+}
+
+// retire forgets the objects that hold nothing needed. It returns them, and the
+// tails as the node record must show them before they are deleted.
+func (x *tailIndex) retire() (tails []manifest.Tail, retired []tailID) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	live := x.liveBytes()
+	kept := map[int64][]int64{}
+	for _, o := range slices.SortedFunc(maps.Values(x.objects), compareObjects) {
+		if _, needed := live[o]; needed || o.damage != nil {
+			kept[o.id.epoch] = append(kept[o.id.epoch], o.id.sequence)
+		} else {
+			retired = append(retired, o.id)
+			delete(x.objects, o.id)
+		}
+	}
+	for _, t := range x.tails {
+		if t.Kept = kept[t.Epoch]; !t.Sealed || len(t.Kept) > 0 {
+			tails = append(tails, t)
+		}
+	}
+	return tails, retired
+}
+
+func compareObjects(a, b *tailObject) int {
+	return cmp.Or(cmp.Compare(a.id.epoch, b.id.epoch), cmp.Compare(a.id.sequence, b.id.sequence))
+}
+
+// offsets is the range [base, end).
+type offsets struct{ base, end int64 }
+
+// carry is a plan to move what several objects hold into the next one.
+type carry struct {
+	objects map[*tailObject]bool
+	// ranges has an entry, perhaps empty, for each partition in those objects.
+	ranges map[Partition][]offsets
+}
+
+// planCarry picks the smallest objects, up to budget bytes, once more than
+// limit are needed. Taking the smallest means that a batch is carried only as
+// often as its object can double. An object with a partition that cannot be
+// read locally yet stays.
+func (x *tailIndex) planCarry(limit int, budget int64, readable func(Partition) bool) carry {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if len(x.objects) <= limit {
+		return carry{}
+	}
+	live := x.liveBytes()
+	if len(live) <= limit {
+		return carry{}
+	}
+	for p, h := range x.holdings {
+		if !readable(p) {
+			delete(live, h.startIn)
+			for _, r := range h.runs {
+				delete(live, r.object)
+			}
+		}
+	}
+	plan := carry{objects: map[*tailObject]bool{}, ranges: map[Partition][]offsets{}}
+	for _, o := range slices.SortedFunc(maps.Keys(live), func(a, b *tailObject) int {
+		return cmp.Or(cmp.Compare(live[a], live[b]), compareObjects(b, a))
+	}) {
+		if budget -= live[o]; budget < 0 || len(plan.objects) > limit/2 {
+			break
+		}
+		plan.objects[o] = true
+	}
+	if len(plan.objects) < 2 {
+		return carry{}
+	}
+	for p, h := range x.holdings {
+		var ranges []offsets
+		for _, r := range h.runs {
+			if plan.objects[r.object] {
+				ranges = append(ranges, offsets{r.base, r.end})
+			}
+		}
+		if len(ranges) > 0 || plan.objects[h.startIn] {
+			plan.ranges[p] = mergeOffsets(ranges)
+		}
+	}
+	return plan
+}
+
+func mergeOffsets(ranges []offsets) (merged []offsets) {
+	slices.SortFunc(ranges, func(a, b offsets) int { return cmp.Compare(a.base, b.base) })
+	for _, r := range ranges {
+		if n := len(merged); n > 0 && r.base <= merged[n-1].end {
+			merged[n-1].end = max(merged[n-1].end, r.end)
+		} else {
+			merged = append(merged, r)
+		}
+	}
+	return merged
+}
