@@ -1,0 +1,51 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tierlog/tierlog/manifest"
+	"github.com/tierlog/tierlog/remote"
+	"github.com/tierlog/tierlog/tiering"
+)
+
+// maxFollowInterval is the longest that a read replica leaves between looks at the bucket.
+const maxFollowInterval = time.Second
+
+// startReplica serves another node's store, and writes nothing to the bucket.
+func (e *Engine) startReplica(ctx context.Context) error {
+	if e.o.Slots > 0 {
+		return errors.New("a read replica follows one slot: add its number to remote.url, and leave remote.slots at 0")
+	}
+	if err := e.newManager(manifest.NoSlot, 0, 0); err != nil {
+		return err
+	}
+	if err := e.follow(ctx); errors.Is(err, remote.ErrNotFound) {
+		return fmt.Errorf("the bucket holds no store under this prefix: %w", err)
+	} else if err != nil {
+		return err
+	}
+	e.every(min(e.o.MaxLag/10, maxFollowInterval), "following the writer", e.follow)
+	return nil
+}
+
+// follow reads the tail before the catalog, which then names every topic in it.
+func (e *Engine) follow(ctx context.Context) error {
+	if err := e.manager.ReadTail(ctx); err != nil {
+		return err
+	}
+	latest, err := manifest.ReadCatalog(ctx, e.store)
+	if err != nil {
+		return err
+	}
+	if known := e.catalog.committed.Load(); latest.Revision != known.Revision {
+		if err := e.apply(latest, func(string) (string, tiering.Origin) { return "", tiering.InBucket }); err != nil {
+			return err
+		}
+		e.catalog.publish(latest)
+	}
+	e.manager.CatchUp()
+	return nil
+}
