@@ -1,0 +1,370 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tierlog/tierlog/tiering"
+)
+
+const (
+	// MaxGroupNameBytes bounds a group's name, as the key of a commit's record does.
+	MaxGroupNameBytes = math.MaxInt16
+	// MaxCommitMetadataBytes bounds the metadata of one commit.
+	MaxCommitMetadataBytes = 4096
+	// maxCommitBytes bounds the memory that all commits take together.
+	maxCommitBytes = 64 << 20
+)
+
+// The errors of [Offsets].
+var (
+	ErrGroupName      = fmt.Errorf("a group's name must have 1 to %d bytes", MaxGroupNameBytes)
+	ErrCommitMetadata = fmt.Errorf("a commit's metadata may have at most %d bytes", MaxCommitMetadataBytes)
+	ErrTooManyCommits = fmt.Errorf("committed offsets may take at most %d MiB; delete unused groups", maxCommitBytes>>20)
+	ErrGroupActive    = errors.New("the group has members")
+	ErrUnknownGroup   = errors.New("no such group")
+)
+
+// Commit is a group's position in a partition.
+type Commit struct {
+	Topic     string
+	Partition int32
+	// Offset is the next one to read.
+	Offset int64
+	// Epoch is the leader epoch of the record before Offset. Commit -1 to have
+	// it looked up; it stays -1 if there is no such record.
+	Epoch    int32
+	Metadata string
+
+	// The store sets the rest.
+
+	// Time is when the commit was made, or last renewed against expiry.
+	Time time.Time
+	// EpochInferred says that Epoch comes from the log, not from the committer.
+	EpochInferred bool
+}
+
+// Match selects partitions.
+type Match func(topic string, partition int32) bool
+
+func matchAll(string, int32) bool { return true }
+
+// Offsets holds the committed offsets of groups. They are records of
+// [OffsetsTopic]: a change is an append, and the table in memory only ever
+// follows that topic, on its writer as on a read replica.
+type Offsets struct {
+	engine    *Engine
+	retention time.Duration // Negative for ever.
+	started   time.Time
+
+	// turn is a lock that may be held while waiting for the bucket.
+	turn  chan struct{}
+	table commitTable
+
+	mu       sync.Mutex
+	holds    map[string]int       // By group.
+	released map[string]time.Time // When a group's last hold ended.
+}
+
+func newOffsets(e *Engine, retention time.Duration) *Offsets {
+	return &Offsets{
+		engine: e, retention: retention, started: time.Now(), turn: make(chan struct{}, 1),
+		holds: map[string]int{}, released: map[string]time.Time{},
+	}
+}
+
+// withTable runs use with the table to itself, and up to date.
+func (o *Offsets) withTable(ctx context.Context, use func(*commitTable) error) error {
+	select {
+	case o.turn <- struct{}{}:
+		defer func() { <-o.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	topic, err := o.engine.Topic(OffsetsTopic)
+	switch {
+	case errors.Is(err, ErrUnknownTopic):
+		o.table = commitTable{}
+	case err != nil:
+		return err
+	default:
+		if err := o.table.follow(ctx, topic); err != nil {
+			return err
+		}
+	}
+	return use(&o.table)
+}
+
+// Hold marks a group as having members until release is called, once. Only
+// members change its commits meanwhile, and they do not expire.
+func (o *Offsets) Hold(group string) (release func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.holds[group]++
+	return func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		if o.holds[group]--; o.holds[group] == 0 {
+			delete(o.holds, group)
+			o.released[group] = time.Now()
+		}
+	}
+}
+
+func (o *Offsets) checkIdle(group string) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.holds[group] > 0 {
+		return fmt.Errorf("group %q: %w", group, ErrGroupActive)
+	}
+	return nil
+}
+
+// Check returns the error for which a call with this commit would be refused.
+func (o *Offsets) Check(c Commit) error {
+	_, _, err := o.target(c)
+	return err
+}
+
+func (o *Offsets) target(c Commit) (*Topic, *tiering.Log, error) {
+	topic, err := o.engine.Topic(c.Topic)
+	if err != nil {
+		return nil, nil, err
+	}
+	log, err := topic.Partition(c.Partition)
+	if err == nil && len(c.Metadata) > MaxCommitMetadataBytes {
+		err = ErrCommitMetadata
+	}
+	return topic, log, err
+}
+
+// Commit stores positions for a group without members, all or none, and returns
+// once they are as durable as acks=all makes them. After an error of ctx or of
+// the storage they may still have been stored.
+func (o *Offsets) Commit(ctx context.Context, group string, commits ...Commit) error {
+	return o.commit(ctx, group, false, func() error { return o.checkIdle(group) }, commits)
+}
+
+// CommitAsMember is Commit for a member of the group. It fails with the error of
+// check, which runs when no other commit can come between it and the write.
+func (o *Offsets) CommitAsMember(ctx context.Context, group string, check func() error, commits ...Commit) error {
+	return o.commit(ctx, group, true, check, commits)
+}
+
+func (o *Offsets) commit(ctx context.Context, group string, member bool, check func() error, commits []Commit) error {
+	if group == "" || len(group) > MaxGroupNameBytes {
+		return ErrGroupName
+	}
+	if len(commits) == 0 {
+		return check()
+	}
+	if o.engine.o.ReadOnly {
+		return tiering.ErrReadOnly
+	}
+	changes := make(commitChanges, len(commits))
+	for _, c := range commits {
+		entry, err := o.entryFor(ctx, c, member)
+		if err != nil {
+			return err
+		}
+		changes[topicPartition{c.Topic, c.Partition}] = &entry
+	}
+	if _, err := o.engine.EnsureTopic(OffsetsTopic); err != nil {
+		return err
+	}
+	var written commitWrite
+	err := o.withTable(ctx, func(t *commitTable) (err error) {
+		if err := check(); err != nil {
+			return err
+		}
+		if growth := t.growth(group, changes); growth > 0 && t.bytes+growth > maxCommitBytes {
+			return ErrTooManyCommits
+		}
+		written, err = t.write(ctx, group, changes)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return written.await(ctx) // Outside the turn, so that concurrent commits share an fsync.
+}
+
+// entryFor ties a commit to its topic's id and to a leader epoch.
+func (o *Offsets) entryFor(ctx context.Context, c Commit, member bool) (commitEntry, error) {
+	topic, log, err := o.target(c)
+	if err != nil {
+		return commitEntry{}, err
+	}
+	entry := commitEntry{topicID: topic.ID, offset: c.Offset, epoch: max(c.Epoch, -1), metadata: c.Metadata, time: time.Now().UnixMilli()}
+	// An old epoch is what makes a commit subject to clamping, so a wrong one
+	// rewinds the group. Some clients repeat the epoch of an earlier commit, and
+	// some leave it 0. A member joined after this process started, so its
+	// position cannot stem from a lost tail, and the log knows better.
+	doubtful := (member || c.Epoch == 0) && c.Epoch < o.engine.LeaderEpoch()
+	if c.Offset <= 0 || c.Epoch >= 0 && !doubtful {
+		return entry, nil
+	}
+	bounds, err := log.Bounds(ctx)
+	if err != nil {
+		return commitEntry{}, err
+	}
+	actual := o.engine.LeaderEpoch()
+	if c.Offset <= bounds.End {
+		if actual, err = log.EpochAt(ctx, c.Offset-1); err != nil {
+			return commitEntry{}, err
+		}
+	}
+	if actual > entry.epoch {
+		entry.epoch, entry.inferred = actual, true
+	}
+	return entry, nil
+}
+
+// Fetch returns a group's commits by topic and partition, without those of
+// deleted topics. One that lies in a lost tail is clamped to the end of its
+// epoch, so that the group skips none of the records that took those offsets.
+func (o *Offsets) Fetch(ctx context.Context, group string) ([]Commit, error) {
+	return o.FetchSome(ctx, group, matchAll)
+}
+
+// FetchSome is Fetch for the partitions that match, which are the only ones it may load.
+func (o *Offsets) FetchSome(ctx context.Context, group string, match Match) ([]Commit, error) {
+	var entries map[topicPartition]commitEntry
+	err := o.withTable(ctx, func(t *commitTable) error {
+		entries = maps.Clone(t.groups[group])
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	var commits []Commit
+	for _, name := range slices.SortedFunc(maps.Keys(entries), topicPartition.compare) {
+		entry := entries[name]
+		log := o.logOf(name, entry)
+		if log == nil || !match(name.topic, name.partition) {
+			continue
+		}
+		if entry, err = o.clamp(ctx, log, entry); err != nil {
+			return nil, err
+		}
+		commits = append(commits, Commit{
+			Topic: name.topic, Partition: name.partition, Offset: entry.offset, Epoch: entry.epoch,
+			Metadata: entry.metadata, Time: time.UnixMilli(entry.time), EpochInferred: entry.inferred,
+		})
+	}
+	return commits, nil
+}
+
+// logOf returns the partition that a commit applies to, or nil if that is gone.
+func (o *Offsets) logOf(name topicPartition, entry commitEntry) *tiering.Log {
+	topic, log, err := o.target(Commit{Topic: name.topic, Partition: name.partition})
+	if err != nil || entry.tied() && entry.topicID != topic.ID {
+		return nil
+	}
+	return log
+}
+
+func (o *Offsets) clamp(ctx context.Context, log *tiering.Log, entry commitEntry) (commitEntry, error) {
+	if entry.epoch < 0 || entry.epoch >= o.engine.LeaderEpoch() {
+		return entry, nil
+	}
+	_, end, err := log.EndOfEpoch(ctx, entry.epoch)
+	if err == nil && entry.offset > end {
+		entry.offset = end
+		entry.epoch, err = log.EpochAt(ctx, end-1)
+	}
+	return entry, err
+}
+
+// Groups returns the names of the groups that have commits, sorted.
+func (o *Offsets) Groups(ctx context.Context) ([]string, error) {
+	var names []string
+	err := o.withTable(ctx, func(t *commitTable) error {
+		for group := range t.groups {
+			if o.known(t, group) {
+				names = append(names, group)
+			}
+		}
+		return nil
+	})
+	slices.Sort(names)
+	return names, err
+}
+
+// Has reports whether a group has commits.
+func (o *Offsets) Has(ctx context.Context, group string) (has bool, err error) {
+	err = o.withTable(ctx, func(t *commitTable) error {
+		has = o.known(t, group)
+		return nil
+	})
+	return has, err
+}
+
+func (o *Offsets) known(t *commitTable, group string) bool {
+	for name, entry := range t.groups[group] {
+		if o.logOf(name, entry) != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// Delete removes all commits of a group that has no members.
+func (o *Offsets) Delete(ctx context.Context, group string) error {
+	return o.delete(ctx, group, matchAll, func(t *commitTable) error {
+		err := o.checkIdle(group)
+		if err == nil && !o.known(t, group) {
+			err = fmt.Errorf("group %q: %w", group, ErrUnknownGroup)
+		}
+		return err
+	})
+}
+
+// DeleteSome removes a group's commits for the partitions that match, members or not.
+func (o *Offsets) DeleteSome(ctx context.Context, group string, match Match) error {
+	return o.delete(ctx, group, match, func(*commitTable) error { return nil })
+}
+
+func (o *Offsets) delete(ctx context.Context, group string, match Match, check func(*commitTable) error) error {
+	if o.engine.o.ReadOnly {
+		return tiering.ErrReadOnly
+	}
+	var written commitWrite
+	err := o.withTable(ctx, func(t *commitTable) error {
+		err := t.settle(ctx)
+		if err == nil {
+			err = check(t)
+		}
+		if err != nil {
+			return err
+		}
+		changes := commitChanges{}
+		for name := range t.groups[group] {
+			if match(name.topic, name.partition) {
+				changes[name] = nil
+			}
+		}
+		written, err = t.write(ctx, group, changes)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return written.await(ctx)
+}
+
+type topicPartition struct {
+	topic     string
+	partition int32
+}
+
+func (a topicPartition) compare(b topicPartition) int {
+	return cmp.Or(cmp.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
+}
