@@ -144,59 +144,30 @@ func (x *Files) Flush(release bool) error {
 // whose position is at most position. A file is checked when it is mapped, not
 // on each call, so the caller compares the answer with the batch's header.
 func (x *Files) Floor(offset, position int64) (at Location, ok bool, err error) {
-	err = x.offsets.search(false, func(entries []byte) bool {
-		n := countAtOrBelow(entries, offset-x.base, position)
-		if ok = n > 0; ok {
-			entry := binary.BigEndian.Uint64(entries[(n-1)*offsetWidth:])
-			at = Location{LastOffset: x.base + int64(entry>>32), Position: int64(uint32(entry))}
-		}
-		return ok
-	})
-	return at, ok, err
-}
-
-// countAtOrBelow counts the offset entries that exceed neither bound.
-func countAtOrBelow(entries []byte, relative, position int64) int {
-	lo, hi := 0, len(entries)/offsetWidth
-	for lo < hi {
-		mid := int(uint(lo+hi) >> 1)
-		entry := binary.BigEndian.Uint64(entries[mid*offsetWidth:])
-		if int64(entry>>32) <= relative && int64(uint32(entry)) <= position {
-			lo = mid + 1
-		} else {
-			hi = mid
-		}
+	entry, ok, err := x.offsets.search(false, func(entries []byte) int { return countAtOrBelow(entries, offset-x.base, position) })
+	if ok {
+		at = Location{LastOffset: x.base + int64(binary.BigEndian.Uint32(entry[:])), Position: int64(binary.BigEndian.Uint32(entry[4:]))}
 	}
-	return lo
+	return at, ok, err
 }
 
 // Since returns an offset below which every record of the segment is older
 // than timestamp. Nothing in the log can confirm that cheaply, so the file is
 // checked on every call.
 func (x *Files) Since(timestamp int64) (int64, error) {
-	offset := x.base
-	err := x.times.search(true, func(entries []byte) bool {
-		lo, hi := 0, len(entries)/timeWidth
-		for lo < hi {
-			mid := int(uint(lo+hi) >> 1)
-			if int64(binary.BigEndian.Uint64(entries[mid*timeWidth:])) < timestamp {
-				lo = mid + 1
-			} else {
-				hi = mid
-			}
-		}
-		if lo > 0 {
-			offset = x.base + int64(binary.BigEndian.Uint32(entries[lo*timeWidth-4:])) + 1
-		}
-		return lo > 0
-	})
-	return offset, err
+	entry, ok, err := x.times.search(true, func(entries []byte) int { return countOlder(entries, timestamp) })
+	if !ok {
+		return x.base, err
+	}
+	return x.base + int64(binary.BigEndian.Uint32(entry[8:])) + 1, nil
 }
 
 // Verify checks both files against what was written to them.
 func (x *Files) Verify() error {
-	nothing := func([]byte) bool { return false }
-	return errors.Join(x.offsets.search(true, nothing), x.times.search(true, nothing))
+	none := func([]byte) int { return 0 }
+	_, _, offsetErr := x.offsets.search(true, none)
+	_, _, timeErr := x.times.search(true, none)
+	return errors.Join(offsetErr, timeErr)
 }
 
 // Close releases descriptors and mappings, without flushing. Lookups that need

@@ -22,6 +22,7 @@ type mappingSlot struct {
 	owner   *table
 	mapping vfs.Mapping
 	checked Extent // the prefix of the mapping that has matched its checksum
+	layer   []byte // of the checked entries
 }
 
 // lock returns t's slot, locked. If t has none it takes the next one from its owner.
@@ -48,7 +49,7 @@ func (m *Mappings) lock(t *table) *mappingSlot {
 
 func (s *mappingSlot) vacate() {
 	s.unmap()
-	s.owner, s.checked = nil, Extent{}
+	s.owner, s.checked, s.layer = nil, Extent{}, nil
 }
 
 func (s *mappingSlot) unmap() {

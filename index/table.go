@@ -105,15 +105,18 @@ func (t *table) flush(release bool) error {
 	return nil
 }
 
-// search calls find on the entries in memory and, unless it reports a match
-// there, on those in the file. With recheck the whole file is checked again.
-func (t *table) search(recheck bool, find func(entries []byte) bool) error {
+// search returns a copy of the last entry that count includes, if there is one.
+// count says how many of some entries, from the first, are at or below what is
+// sought. With recheck the whole file is checked again if it is needed.
+func (t *table) search(recheck bool, count func(entries []byte) int) (entry [timeWidth]byte, ok bool, err error) {
 	t.mu.Lock()
-	found := find(t.pending)
-	want := t.written
+	n, want := count(t.pending), t.written
+	if n > 0 {
+		copy(entry[:t.width], t.pending[(n-1)*t.width:])
+	}
 	t.mu.Unlock()
-	if found || want.Entries == 0 {
-		return nil
+	if n > 0 || want.Entries == 0 {
+		return entry, n > 0, nil
 	}
 	s := t.store.Mappings.lock(t)
 	defer s.mu.Unlock()
@@ -122,19 +125,22 @@ func (t *table) search(recheck bool, find func(entries []byte) bool) error {
 	t.mu.Unlock()
 	if closed {
 		s.vacate()
-		return fs.ErrClosed
+		return entry, false, fs.ErrClosed
 	}
 	if recheck {
-		s.checked = Extent{}
+		s.checked, s.layer = Extent{}, s.layer[:0]
 	}
 	if s.checked.Entries < want.Entries {
 		if err := t.load(s, want); err != nil {
 			s.vacate()
-			return err
+			return entry, false, err
 		}
 	}
-	find(s.mapping.Bytes()[:want.Entries*t.width])
-	return nil
+	entries := s.mapping.Bytes()[:s.checked.Entries*t.width]
+	if n = countLayered(s.layer, entries, t.width, count); n > 0 {
+		copy(entry[:t.width], entries[(n-1)*t.width:])
+	}
+	return entry, n > 0, nil
 }
 
 // load maps the wanted entries into s, and checks those that s has not checked yet.
@@ -161,7 +167,7 @@ func (t *table) load(s *mappingSlot, want Extent) error {
 	if s.checked.extend(mapping.Bytes()[s.checked.Entries*t.width:need], t.width) != want {
 		return fmt.Errorf("%w: %s fails its checksum", ErrDamaged, t.name)
 	}
-	s.checked = want
+	s.checked, s.layer = want, growLayer(s.layer, mapping.Bytes()[:need], t.width)
 	return nil
 }
 
