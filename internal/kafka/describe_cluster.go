@@ -1,0 +1,31 @@
+package kafka
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The kinds of endpoint that a client can ask for.
+const (
+	brokerEndpoints     = 1
+	controllerEndpoints = 2
+)
+
+// describeCluster needs no right: it says no more than Metadata says to everyone.
+func (c *conn) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.DescribeClusterResponse {
+	response := kmsg.NewPtrDescribeClusterResponse()
+	if request.EndpointType != brokerEndpoints {
+		kind := kerr.UnsupportedEndpointType
+		if request.EndpointType == controllerEndpoints {
+			kind = kerr.MismatchedEndpointType
+		}
+		response.ErrorCode, response.ErrorMessage = describeError(refuse(kind, "tierlog has only a broker endpoint"))
+		return response
+	}
+	response.ClusterID, response.ControllerID = c.clusterID(), brokerID
+	response.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: brokerID, Host: c.broker.host, Port: c.broker.port}}
+	if request.IncludeClusterAuthorizedOperations {
+		response.ClusterAuthorizedOperations = clusterOperations(c.user)
+	}
+	return response
+}

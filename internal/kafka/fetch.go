@@ -1,0 +1,286 @@
+package kafka
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/tierlog/tierlog/internal/auth"
+	"github.com/tierlog/tierlog/internal/vfs"
+	"github.com/tierlog/tierlog/tiering"
+)
+
+// The versions of Fetch at which something changes.
+const (
+	fetchLogStart      = 5
+	fetchStorageErrors = 6
+	fetchSessions      = 7
+	fetchLeaderEpoch   = 9
+	fetchRack          = 11
+	fetchLastEpoch     = 12
+	fetchTopicIDs      = 13
+	fetchNoReplicaID   = 15
+	fetchLeaderHint    = 16
+)
+
+// The tagged fields of a Fetch response.
+const (
+	divergingEpochTag = 0 // of a partition
+	currentLeaderTag  = 1 // of a partition
+	endpointsTag      = 0
+)
+
+const (
+	// maxFetchBytes bounds the records of a response, as Kafka's fetch.max.bytes does.
+	maxFetchBytes = 55 << 20
+	// maxFetchWait bounds a long poll, and so how long the connection of a
+	// client that has gone stays open.
+	maxFetchWait = time.Minute
+)
+
+var fetches = sync.Pool{New: func() any { return new(fetch) }}
+
+// fetch is one Fetch request and the answer gathered for it so far.
+type fetch struct {
+	version            int16
+	maxWait            time.Duration
+	minBytes, maxBytes int
+	readCommitted      bool
+	incremental        bool // it continues a session, and we open none
+	topics             []fetchTopic
+	partitions         []fetchPartition // of all topics, in the request's order
+
+	pieces []piece
+	copied []byte // the records of pieces that are not pinned
+	pinned int
+}
+
+type fetchTopic struct {
+	ref        topicRef
+	partitions int
+}
+
+type fetchPartition struct {
+	number    int32
+	log       *tiering.Log
+	refusal   error // set instead of log
+	offset    int64
+	lastEpoch int32
+	maxBytes  int
+
+	fetchResult
+}
+
+type fetchResult struct {
+	err        error
+	start, end int64 // of the log
+	diverged   bool
+	lastShared int32 // if diverged: the newest epoch that the client may share
+	sharedEnd  int64 // and where it ends
+
+	firstPiece, endPiece int
+	size                 int
+}
+
+// piece is a run of whole batches: a pinned span, or else copied[from:to].
+type piece struct {
+	span     vfs.Span
+	from, to int
+}
+
+func (c *conn) fetch(h header, body []byte) error {
+	f := fetches.Get().(*fetch)
+	defer f.release()
+	if err := c.decodeFetch(f, h, body); err != nil {
+		return err
+	}
+	c.in.done()
+	// Earlier responses must not wait for the poll, nor pinned files for them.
+	if err := c.out.drain(); err != nil {
+		return err
+	}
+	if f.incremental {
+		f.topics = f.topics[:0]
+	} else {
+		c.longPoll(f)
+	}
+	c.encodeFetch(f, h)
+	return nil
+}
+
+func (f *fetch) release() {
+	f.dropPieces()
+	clear(f.partitions)
+	f.topics, f.partitions = f.topics[:0], f.partitions[:0]
+	fetches.Put(f)
+}
+
+// decodeFetch reads the request into f and finds its partitions.
+func (c *conn) decodeFetch(f *fetch, h header, body []byte) error {
+	d := decoder{rest: body, flexible: h.flexible}
+	f.version = h.version
+	if h.version < fetchNoReplicaID {
+		d.int32() // there are no followers: everyone reads as a consumer
+	}
+	f.maxWait = min(millis(d.int32()), maxFetchWait)
+	f.minBytes, f.maxBytes = int(d.int32()), min(int(d.int32()), maxFetchBytes)
+	f.minBytes = min(f.minBytes, max(f.maxBytes, 1))
+	isolation := d.take(1)
+	f.readCommitted = len(isolation) == 1 && isolation[0] == 1
+	f.incremental = false
+	if h.version >= fetchSessions {
+		d.int32() // the session's id
+		epoch := d.int32()
+		f.incremental = epoch != 0 && epoch != -1
+	}
+	for topics := d.length(); topics > 0 && !d.failed; topics-- {
+		if err := c.decodeFetchTopic(f, &d); err != nil {
+			return err
+		}
+	}
+	if h.version >= fetchSessions {
+		for forgotten := d.length(); forgotten > 0 && !d.failed; forgotten-- {
+			d.topic(h.version >= fetchTopicIDs)
+			d.take(4 * d.length())
+			d.skipTags()
+		}
+	}
+	if h.version >= fetchRack {
+		d.string()
+	}
+	if d.skipTags(); d.failed {
+		return errMalformed
+	}
+	return nil
+}
+
+func (c *conn) decodeFetchTopic(f *fetch, d *decoder) error {
+	ref := d.topic(f.version >= fetchTopicIDs)
+	topic, topicErr := c.topicFor(auth.Read, ref)
+	if topicErr == nil {
+		ref.name = topic.Name // the response outlives the frame
+	} else {
+		ref.name = strings.Clone(ref.name)
+	}
+	partitions := d.length()
+	if len(f.topics)+len(f.partitions)+partitions >= maxRequestEntries {
+		return errTooManyEntries
+	}
+	f.topics = append(f.topics, fetchTopic{ref, partitions})
+	for ; partitions > 0 && !d.failed; partitions-- {
+		p := fetchPartition{number: d.int32(), lastEpoch: noEpoch, refusal: topicErr}
+		leaderEpoch := int32(noEpoch)
+		if f.version >= fetchLeaderEpoch {
+			leaderEpoch = d.int32()
+		}
+		p.offset = d.int64()
+		if f.version >= fetchLastEpoch {
+			p.lastEpoch = d.int32()
+		}
+		if f.version >= fetchLogStart {
+			d.int64()
+		}
+		p.maxBytes = int(d.int32())
+		d.skipTags()
+		if topicErr == nil {
+			p.log, p.refusal = c.ledPartition(topic, p.number, leaderEpoch)
+		}
+		f.partitions = append(f.partitions, p)
+	}
+	d.skipTags()
+	return nil
+}
+
+// encodeFetch writes the response, which takes over the pinned pieces.
+func (c *conn) encodeFetch(f *fetch, h header) {
+	o := c.out.outbox()
+	o.beginResponse(h)
+	o.int32(0) // throttle time
+	if f.version >= fetchSessions {
+		if f.incremental {
+			o.int16(kerr.FetchSessionIDNotFound.Code)
+		} else {
+			o.int16(0)
+		}
+		o.int32(0) // no session
+	}
+	hinted := false
+	rest := f.partitions
+	o.length(len(f.topics))
+	for _, topic := range f.topics {
+		o.topic(topic.ref)
+		o.length(topic.partitions)
+		for i := range topic.partitions {
+			hinted = c.encodeFetched(o, f, &rest[i]) || hinted
+		}
+		rest = rest[topic.partitions:]
+		o.noTags()
+	}
+	if hinted {
+		c.encodeEndpoints(o)
+	} else {
+		o.noTags()
+	}
+	o.endFrame()
+	clear(f.pieces)
+}
+
+// encodeFetched writes one partition, and reports whether it names the leader.
+func (c *conn) encodeFetched(o *outbox, f *fetch, p *fetchPartition) bool {
+	code := errorCode(p.err)
+	if f.version < fetchStorageErrors {
+		code = beforeStorageErrors(code)
+	}
+	o.int32(p.number)
+	o.int16(code)
+	o.int64(p.end)
+	o.int64(p.end) // without transactions every offset is stable
+	if f.version >= fetchLogStart {
+		o.int64(p.start)
+	}
+	if f.readCommitted { // aborted transactions
+		o.length(0)
+	} else {
+		o.length(-1)
+	}
+	if f.version >= fetchRack {
+		o.int32(-1) // no preferred replica
+	}
+	o.length(p.size) // never null, which librdkafka cannot read
+	for _, piece := range f.pieces[p.firstPiece:p.endPiece] {
+		if piece.span.Len() > 0 {
+			o.splices = append(o.splices, splice{len(o.buf), piece.span})
+		} else {
+			o.buf = append(o.buf, f.copied[piece.from:piece.to]...)
+		}
+	}
+
+	hint := f.version >= fetchLeaderHint && code == kerr.FencedLeaderEpoch.Code
+	switch {
+	case hint:
+		o.onlyTag(currentLeaderTag, 4+4+1)
+		o.int32(brokerID)
+		o.int32(c.engine.LeaderEpoch())
+	case p.diverged:
+		o.onlyTag(divergingEpochTag, 4+8+1)
+		o.int32(p.lastShared)
+		o.int64(p.sharedEnd)
+	}
+	o.noTags() // of the tagged structure, or else of the partition
+	return hint
+}
+
+// encodeEndpoints ends a response with the address of the leader that it names.
+func (c *conn) encodeEndpoints(o *outbox) {
+	field := encoder{flexible: true}
+	field.length(1)
+	field.int32(brokerID)
+	field.string(c.broker.host)
+	field.int32(c.broker.port)
+	field.nullableString(nil) // rack
+	field.noTags()
+	o.onlyTag(endpointsTag, len(field.buf))
+	o.buf = append(o.buf, field.buf...)
+}
