@@ -116,6 +116,11 @@ func TestDecompressedSizeIsLimitedBeforeMemoryIsSpent(t *testing.T) {
 			t.Errorf("%v: error %v after allocating %d bytes", b.Codec(), err, spent)
 		}
 	}
+	liar := withPayload(t, Snappy, 1, binary.AppendUvarint(nil, MaxDecompressedBytes))
+	var err error
+	if spent := allocated(func() { _, err = Admit(liar, lenient) }); !errors.Is(err, ErrInvalid) || spent > MaxDecompressedBytes/4 {
+		t.Errorf("a false size: error %v after allocating %d bytes", err, spent)
+	}
 	if _, err := compress(Zstd, zeros); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("compressing what could not be read back: %v", err)
 	}

@@ -16,6 +16,9 @@ type snappyCoder struct{}
 const (
 	xerialMagic      = "\x82SNAPPY\x00"
 	xerialHeaderSize = len(xerialMagic) + 8 // Two version numbers follow the magic.
+
+	// maxSnappyRatio exposes a false size: three bytes yield at most 64.
+	maxSnappyRatio = 22
 )
 
 func (snappyCoder) encode(dst, src []byte) ([]byte, error) { return xerial.Encode(dst, src), nil }
@@ -36,8 +39,11 @@ func (snappyCoder) decode(dst, src []byte) ([]byte, error) {
 
 func (snappyCoder) measure(src []byte) (int64, error) {
 	var total int64
-	err := eachSnappyBlock(src, func(_ []byte, size int) error {
+	err := eachSnappyBlock(src, func(block []byte, size int) error {
 		total += int64(size)
+		if size > maxSnappyRatio*len(block) {
+			return snappy.ErrCorrupt
+		}
 		return nil
 	})
 	return total, err

@@ -204,10 +204,10 @@ func (o *Offsets) entryFor(ctx context.Context, c Commit, member bool) (commitEn
 	}
 	entry := commitEntry{topicID: topic.ID, offset: c.Offset, epoch: max(c.Epoch, -1), metadata: c.Metadata, time: time.Now().UnixMilli()}
 	// An old epoch is what makes a commit subject to clamping, so a wrong one
-	// rewinds the group. Some clients repeat the epoch of an earlier commit, and
-	// some leave it 0. A member joined after this process started, so its
-	// position cannot stem from a lost tail, and the log knows better.
-	doubtful := (member || c.Epoch == 0) && c.Epoch < o.engine.LeaderEpoch()
+	// rewinds the group. Some clients repeat the epoch of an earlier commit. A
+	// member joined after this process started, so its position cannot stem from
+	// a lost tail, and the log knows better.
+	doubtful := member && c.Epoch < o.engine.LeaderEpoch()
 	if c.Offset <= 0 || c.Epoch >= 0 && !doubtful {
 		return entry, nil
 	}

@@ -26,6 +26,9 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, from Caller, req *kmsg.O
 		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		for i, p := range t.Partitions {
 			commit := engine.Commit{Topic: topic, Partition: p.Partition, Offset: p.Offset, Epoch: p.LeaderEpoch, Metadata: text(p.Metadata)}
+			if p.LeaderEpoch == 0 && c.engine.LeaderEpoch() > 0 {
+				commit.Epoch = -1 // Some clients leave the field unset, and would be clamped to the first epoch for ever.
+			}
 			err := topicErr
 			if err == nil {
 				err = c.translate(c.engine.Offsets().Check(commit))
