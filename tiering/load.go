@@ -33,12 +33,19 @@ func (l *Log) open(ctx context.Context) (*hot.Log, error) {
 	if l.ctx.Err() != nil {
 		return nil, l.closedError()
 	}
-	if local := l.local.Load(); local != nil {
+	// Only the bucket knows the high watermark of a topic with its durability,
+	// so that is worth waiting for unless the bucket is away.
+	needsBucket := l.bucketDurable() && !l.attached() && l.m.connected.Load() && l.m.o.Client.Health() == nil
+	if local := l.local.Load(); local != nil && !needsBucket {
 		return local, nil
 	}
 	attempt := l.startLoad()
-	err := l.awaitLoad(ctx, attempt, attempt.opened)
-	if local := l.local.Load(); local != nil {
+	enough := attempt.opened
+	if needsBucket {
+		enough = nil
+	}
+	err := l.awaitLoad(ctx, attempt, enough)
+	if local := l.local.Load(); local != nil && (err == nil || errors.Is(err, ErrUnavailable)) {
 		return local, nil
 	}
 	return nil, err

@@ -1,10 +1,12 @@
 package tiering
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/vfs"
@@ -66,8 +68,13 @@ func (l *Log) read(ctx context.Context, offset int64, maxBytes int) (Slice, erro
 func (l *Log) readTier(ctx context.Context, local *hot.Log, offset, limit int64, maxBytes int) (vfs.Span, int64, error) {
 	if offset >= l.suspect.Load() {
 		span, next, err := local.Read(offset, limit, maxBytes)
-		if !errors.Is(err, hot.ErrEvicted) && !l.mendable(err, offset) {
-			return span, next, l.localError(err)
+		if !errors.Is(err, hot.ErrEvicted) {
+			if _, damaged := errors.AsType[*hot.DamageError](err); !damaged {
+				return span, next, l.localError(err)
+			}
+			if err := l.mend(ctx, offset, err); err != nil {
+				return vfs.Span{}, 0, err
+			}
 		}
 	}
 	// Eviction follows the commit, so a view taken now covers the offset.
@@ -110,24 +117,27 @@ func (l *Log) successor(ctx context.Context, end int64) (remote.Segment, bool) {
 	return segment, err == nil
 }
 
-// mendable reports whether err is damage on the disk at an offset that a segment
-// object holds too. If so, reads go to the bucket from now on, and the next
-// eviction sets the damaged segment aside.
-func (l *Log) mendable(err error, offset int64) bool {
-	if _, damaged := errors.AsType[*hot.DamageError](err); !damaged {
-		return false
+// mend deals with damage on the disk by sending reads of its segment to the
+// bucket, where the uploader puts whatever can be saved of it. The next eviction
+// sets the segment aside. If the bucket cannot take over, mend returns damage.
+func (l *Log) mend(ctx context.Context, offset int64, damage error) error {
+	local := l.local.Load()
+	_, err := l.attach(ctx)
+	segments := local.Segments()
+	i := slices.IndexFunc(segments, func(s hot.Segment) bool { return offset < s.End })
+	if err == nil && i == len(segments)-1 && !l.m.o.ReadOnly {
+		err = local.Roll()
 	}
-	view := l.view()
-	if view == nil || offset >= view.End {
-		return false
-	}
-	for _, s := range l.local.Load().Segments() {
-		if s.Base <= offset && offset < s.End && s.End <= view.End {
-			l.logger().Error("a damaged segment is read from the bucket instead", "error", err)
-			raise(&l.suspect, s.End)
+	if err == nil && i >= 0 {
+		patient, cancel := context.WithTimeout(ctx, loadPatience)
+		defer cancel()
+		if err = l.waitFor(patient, func() bool { return l.view().End >= segments[i].End }); err == nil {
+			l.logger().Error("a damaged segment is read from the bucket instead", "error", damage)
+			raise(&l.suspect, segments[i].End)
+			return nil
 		}
 	}
-	return true
+	return cmp.Or(ctx.Err(), damage)
 }
 
 // remoteError marks a failure of the bucket as retriable. Damage is not.

@@ -112,13 +112,13 @@ func (l *Log) walk(ctx context.Context, from, to int64, visit func(record.Record
 			return nil
 		}
 		reached, err := visitBatches(data, from, to, visit)
-		if errors.Is(err, record.ErrCorrupt) {
-			err = l.locateDamage(reached, s.Next, err)
-		}
 		switch {
 		case err == nil:
 			from = s.Next
-		case reached >= l.suspect.Load() && l.mendable(err, reached) && reached < l.suspect.Load():
+		case errors.Is(err, record.ErrCorrupt) && reached >= max(s.Bounds.LocalStart, l.suspect.Load()):
+			if err := l.mend(ctx, reached, l.locateDamage(reached, s.Next, err)); err != nil {
+				return err
+			}
 			from = reached
 		default:
 			return err

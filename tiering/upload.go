@@ -131,6 +131,9 @@ func (l *Log) uploadRolled() error {
 		return err
 	}
 	l.tiered(local, claimed.View())
+	if len(claimed.Strays()) > 0 {
+		l.sweepDue.Store(true) // this commit may have made them redundant
+	}
 	return errors.Join(failure, l.evict())
 }
 

@@ -28,6 +28,7 @@ func (e *Engine) startReplica(ctx context.Context) error {
 		return err
 	}
 	e.every(min(e.o.MaxLag/10, maxFollowInterval), "following the writer", e.follow)
+	e.every(e.o.CheckInterval, "following group offsets", e.offsets.expire)
 	return nil
 }
 

@@ -59,13 +59,16 @@ func (e *Engine) startWriter(ctx context.Context) error {
 	if err := c.connectOrGoWithout(ctx); err != nil {
 		return err
 	}
+	if c.store != nil {
+		e.manager.Start()
+	}
 	if err := e.loadTopics(); err != nil {
 		return err
 	}
 	e.every(e.o.CheckInterval, "measuring what was set aside", e.countAside)
 	e.every(e.o.CheckInterval, "expiring group offsets", e.offsets.expire)
 	if c.store != nil {
-		c.begin()
+		c.keepCatalog()
 		return nil
 	}
 	c.serving = true
@@ -75,15 +78,15 @@ func (e *Engine) startWriter(ctx context.Context) error {
 			return
 		}
 		e.o.Logger.Info("the bucket answers again")
-		c.begin()
+		e.manager.Start()
+		c.keepCatalog()
 	})
 	return nil
 }
 
-// begin starts the work that needs the store.
-func (c *claimant) begin() {
+// keepCatalog starts the catalog's work in the bucket.
+func (c *claimant) keepCatalog() {
 	e := c.e
-	e.manager.Start()
 	e.workers.Go(func() { e.catalog.commitChanges(e.manager.Context(), c.store) })
 	e.every(e.o.CheckInterval, "removing deleted topics", e.catalog.purge)
 }
@@ -132,7 +135,10 @@ func (c *claimant) retry(ctx context.Context) error {
 			c.e.o.Logger.Warn("waiting for the bucket", "error", err)
 		}
 		if !pause(ctx, wait) {
-			return errors.Join(err, ctx.Err())
+			if errors.Is(err, ctx.Err()) {
+				return err
+			}
+			return fmt.Errorf("%w; the last attempt: %w", ctx.Err(), err)
 		}
 	}
 }

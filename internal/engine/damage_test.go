@@ -1,0 +1,130 @@
+package engine
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/vfs"
+)
+
+var keptLocally = settings.Overrides{"segment.bytes": "1KiB"}
+
+// positions are the places in a file at which a bit is flipped.
+var positions = []func(size int) int{
+	func(int) int { return 0 }, func(size int) int { return min(7, size-1) }, func(size int) int { return size / 3 },
+	middle, func(size int) int { return size - 1 },
+}
+
+// stocked returns a stopped machine whose topic is in segment objects, in the tail and on the disk.
+func stocked(m *machine) *machine {
+	m.options.Logger = nil
+	m.start().create("t", keptLocally)
+	m.fill("t", 8)
+	time.Sleep(time.Second)
+	m.stop()
+	return m
+}
+
+// TestDamageOnTheDiskIsMended flips a bit in each file of a partition. The
+// bucket has every record, so every record must read.
+func TestDamageOnTheDiskIsMended(t *testing.T) {
+	var files []string
+	inBubble(t, func(_ *testing.T, m *machine) { files = stocked(m).files("/data/t-0") })
+	for _, name := range files {
+		t.Run(name, func(t *testing.T) {
+			for _, position := range positions {
+				inBubble(t, func(t *testing.T, m *machine) {
+					if data, _ := vfs.ReadFile(stocked(m).fs, name); len(data) == 0 {
+						return
+					}
+					m.flipFile(name, position)
+					m.start().holds("t", 0, 8)
+					m.fill("t", 4)
+					time.Sleep(time.Minute)
+					m.stop()
+					m.twin().start().holds("t", 0, 12)
+				})
+			}
+		})
+	}
+}
+
+// TestDamageInTheBucketIsLocated flips a bit in each object, and restores from
+// the bucket alone. A read is right or names the object, and nothing is deleted.
+func TestDamageInTheBucketIsLocated(t *testing.T) {
+	var count int
+	inBubble(t, func(_ *testing.T, m *machine) { count = len(stocked(m).bucket.Keys()) })
+	for i := range count {
+		for _, position := range positions {
+			inBubble(t, func(t *testing.T, m *machine) {
+				keys := stocked(m).bucket.Keys()
+				m.flipObject(keys[i], position)
+				m = m.twin()
+				end, err := int64(0), m.tryStart(time.Minute)
+				if err == nil {
+					end, err = m.tryRead("t", 0)
+				}
+				if err == nil && end == 8 {
+					return
+				}
+				if err == nil || !strings.Contains(err.Error(), keys[i]) {
+					t.Fatalf("with %s damaged, a read ended at %d: %v", keys[i], end, err)
+				}
+				time.Sleep(20 * time.Minute)
+				if !slices.Contains(m.bucket.Keys(), keys[i]) {
+					t.Errorf("%s was deleted", keys[i])
+				}
+			})
+		}
+	}
+}
+
+func TestDamageBeyondRepairIsReportedForItsRange(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t", keptLocally)
+		m.outage()
+		m.fill("t", 8)
+		m.kill()
+		m.flipFile("/data/t-0/00000000000000000000.log", middle)
+		m.mend()
+		m.start().stop()
+		if len(m.files("/data/set-aside/t-0")) == 0 {
+			t.Error("the damaged segment was not set aside")
+		}
+		for _, m := range []*machine{m, m.twin()} {
+			if end, err := m.start().tryRead("t", 0); end != 1 || err == nil {
+				t.Errorf("a read ended at %d: %v", end, err)
+			}
+			if end, err := m.tryRead("t", 2); end != 8 {
+				t.Errorf("a read after the damage ended at %d: %v", end, err)
+			}
+			m.stop()
+		}
+	})
+}
+
+func TestManifestThatWentBackIsNotBuiltOn(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t", tiny)
+		m.fill("t", 4)
+		time.Sleep(time.Second)
+		key := m.keys("manifest.json")[0]
+		old := m.bucket.Bytes(key)
+		m.fill("t", 10)
+		time.Sleep(time.Second)
+		m.stop()
+		objects := m.keys(".log.zst")
+
+		m.bucket.Set(key, old)
+		if _, err := m.start().tryRead("t", 0); err == nil || !strings.Contains(err.Error(), "verify --repair") {
+			t.Errorf("a read gave %v", err)
+		}
+		time.Sleep(time.Hour)
+		if left := m.keys(".log.zst"); !slices.Equal(left, objects) {
+			t.Errorf("the objects went from %v to %v", objects, left)
+		}
+	})
+}

@@ -1,0 +1,164 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// level is what a record has been promised to survive.
+type level int
+
+const (
+	nothing level = iota
+	kill
+	powerLoss
+	diskLoss
+)
+
+// place is a position in a partition.
+type place struct {
+	offset int64
+	epoch  int32
+}
+
+// entry is a record that the simulation tried to append.
+type entry struct {
+	id        int
+	key       string
+	tombstone bool
+	// The rest is known once it has been acknowledged or read.
+	place
+	placed   bool
+	survives level
+	ackedAt  time.Time
+	by       *process
+}
+
+func (e *entry) String() string {
+	return fmt.Sprintf("record %d (key %s, offset %d, epoch %d, level %d)", e.id, e.key, e.offset, e.epoch, e.survives)
+}
+
+// partition is what has been promised of one partition.
+type partition struct {
+	topic   *topic
+	number  int32
+	entries map[int]*entry
+	// promised are the entries that the log must hold, oldest first.
+	promised []*entry
+	// at is the record that was found at each position. There is never a second.
+	at map[place]*entry
+	// mayStartAt is the highest log start that a trim or retention has allowed.
+	mayStartAt int64
+	// mustStartAt is a trim that was promised to last.
+	mustStartAt int64
+	// reader is the last record that a long-lived consumer has seen.
+	reader *entry
+	// committed has the positions that were ever committed for a group.
+	committed []*entry
+}
+
+func (p *partition) String() string { return fmt.Sprintf("%s-%d", p.topic.name, p.number) }
+
+// topic is a topic's settings as far as the model needs them.
+type topic struct {
+	name        string
+	durability  string
+	compacted   bool
+	keepRecords int64
+	partitions  []*partition
+}
+
+func (t *topic) reset(partitions int32) {
+	t.partitions = nil
+	for n := range partitions {
+		t.partitions = append(t.partitions, &partition{topic: t, number: n, entries: map[int]*entry{}, at: map[place]*entry{}})
+	}
+}
+
+// acknowledgement is the first table of the design's promises.
+func (t *topic) acknowledgement(all bool) level {
+	switch {
+	case t.durability == "bucket":
+		return diskLoss
+	case t.durability == "disk" && all:
+		return powerLoss
+	default:
+		return kill
+	}
+}
+
+// locate records where an entry is, and fails if it or that place is known otherwise.
+func (p *partition) locate(e *entry, at place) error {
+	if e.placed && e.place != at {
+		return fmt.Errorf("%v: %v is also at %v", p, e, at)
+	}
+	if other := p.at[at]; other != nil && other != e {
+		return fmt.Errorf("%v: %v and record %d have one position", p, other, e.id)
+	}
+	e.place, e.placed, p.at[at] = at, true, e
+	return nil
+}
+
+func (p *partition) promise(e *entry, survives level, by *process) {
+	if e.survives == nothing {
+		p.promised = append(p.promised, e)
+		e.ackedAt, e.by = time.Now(), by
+	}
+	e.survives = max(e.survives, survives)
+}
+
+// forgive withdraws the promises that an event may have broken.
+func (p *partition) forgive(lost func(*entry) bool) {
+	p.promised = slices.DeleteFunc(p.promised, func(e *entry) bool {
+		if lost(e) {
+			e.survives = nothing
+		}
+		return e.survives == nothing
+	})
+}
+
+// compare checks a whole log, whose start is given, against the promises.
+func (p *partition) compare(start int64, log []*entry) error {
+	if start > p.mayStartAt || start < p.mustStartAt {
+		return fmt.Errorf("%v starts at %d, outside %d to %d", p, start, p.mustStartAt, p.mayStartAt)
+	}
+	present := map[*entry]bool{}
+	newest := map[string]*entry{}
+	next := start
+	for _, e := range log {
+		if e.offset < next || (e.offset > next && !p.topic.compacted) {
+			return fmt.Errorf("%v: expected offset %d, but read %v", p, next, e)
+		}
+		next, present[e], newest[e.key] = e.offset+1, true, e
+	}
+	for _, e := range p.promised {
+		switch n := newest[e.key]; {
+		case present[e] || e.offset < start:
+		case !p.topic.compacted:
+			return fmt.Errorf("%v has lost %v", p, e)
+		case n != nil && n.offset < e.offset:
+			return fmt.Errorf("%v: %v is gone, and the older %v is the key's newest", p, e, n)
+		case n == nil && !p.deletedSince(e):
+			return fmt.Errorf("%v has lost the key of %v", p, e)
+		}
+	}
+	return nil
+}
+
+// deletedSince reports whether e or a later record is a tombstone for e's key.
+func (p *partition) deletedSince(e *entry) bool {
+	for _, other := range p.entries {
+		if other.tombstone && other.key == e.key && other.id >= e.id {
+			return true
+		}
+	}
+	return false
+}
+
+// allowRetention lets retention.records move the log start, for a log that may have reached end.
+func (p *partition) allowRetention(end int64) {
+	if p.topic.keepRecords > 0 {
+		p.mayStartAt = max(p.mayStartAt, end-p.topic.keepRecords)
+	}
+}

@@ -1,0 +1,249 @@
+package simulation
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/cryptotest"
+	"testing/synctest"
+	"time"
+
+	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/membucket"
+	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/vfs/memfs"
+	"github.com/tierlog/tierlog/manifest"
+	"github.com/tierlog/tierlog/remote"
+)
+
+var (
+	seeds     = flag.Uint64("seeds", 200, "how many seeds to run")
+	firstSeed = flag.Uint64("first", 1, "the first of them")
+	oneSeed   = flag.Uint64("seed", 0, "replay this seed alone, and print what happens")
+)
+
+const (
+	maxLag = 2 * time.Second
+	lease  = 3 * time.Second
+	// recovery is how long after a fault the bucket counts as keeping up again.
+	recovery = 15 * time.Second
+	steps    = 70
+)
+
+func TestSimulation(t *testing.T) {
+	first, count := *firstSeed, *seeds
+	if *oneSeed != 0 {
+		first, count = *oneSeed, 1
+	}
+	for seed := first; seed < first+count; seed++ {
+		if !t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { simulate(t, seed) }) {
+			t.Errorf("replay with: go test ./internal/engine/simulation -seed %d -v", seed)
+		}
+	}
+}
+
+func simulate(t *testing.T, seed uint64) {
+	// One thread and seeded ids leave nothing but the seed to decide a run.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	cryptotest.SetGlobalRandom(t, seed)
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, seed)
+		defer w.tearDown()
+		w.start(w.disks[0])
+		for range steps {
+			w.step()
+		}
+		w.finish()
+	})
+}
+
+// world is one run: a bucket, two disks, the process in charge, and the model.
+type world struct {
+	t       *testing.T
+	seed    uint64
+	random  *rand.Rand
+	logger  *slog.Logger
+	options engine.Options
+
+	bucket *membucket.Store
+	// observer sees the bucket without faults.
+	observer *remote.Client
+	weather  atomic.Int32
+	// fairSince is when the last fault that could delay shipping ended.
+	fairSince time.Time
+
+	disks     [2]*disk
+	current   *process
+	processes int
+	others    sync.WaitGroup
+
+	topics  []*topic
+	scratch *topic
+	records int
+}
+
+func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
+
+func newWorld(t *testing.T, seed uint64) *world {
+	r := rand.New(rand.NewPCG(seed, 0))
+	w := &world{t: t, seed: seed, random: r, bucket: membucket.New(), logger: slog.New(slog.DiscardHandler)}
+	if *oneSeed != 0 {
+		w.logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+	}
+	w.observer = remote.NewClient(w.bucket.Connect(nil), remote.ClientOptions{Logger: w.logger})
+	w.disks = [2]*disk{{"a", memfs.New(0)}, {"b", memfs.New(0)}}
+	w.topics = []*topic{
+		{name: "plain", durability: oneOf(r, "disk", "disk", "page-cache")},
+		{name: "safe", durability: "bucket"},
+		{name: "table", durability: oneOf(r, "disk", "bucket"), compacted: true},
+		{name: "recent", durability: oneOf(r, "disk", "bucket"), keepRecords: 10},
+	}
+	w.scratch = &topic{name: "scratch", durability: "disk"}
+	w.options = engine.Options{
+		DataDirs: oneOf(r, []string{dataDir}, []string{dataDir, dataDir + "2"}),
+		MaxLag:   maxLag, Lease: lease, Linger: 20 * time.Millisecond, DeleteAfter: 10 * time.Second, CheckInterval: 2 * time.Second,
+		MemoryBytes: 16 << 20, DiskBytes: 64 << 20,
+		TopicDefaults: settings.Overrides{
+			"segment.bytes": oneOf(r, "1KiB", "2KiB", "1MiB"), "segment.ms": oneOf(r, "3s", "10s", "1h"),
+			"local.retention.bytes": oneOf(r, "0", "0", "4KiB"), "index.interval.bytes": "256",
+		},
+		Topics: map[string]settings.Overrides{},
+	}
+	for _, topic := range w.topics {
+		topic.reset(oneOf[int32](r, 1, 1, 2))
+		o := settings.Overrides{"durability": topic.durability, "partitions": strconv.Itoa(len(topic.partitions))}
+		if topic.compacted {
+			o["cleanup.policy"], o["delete.retention.ms"], o["min.cleanable.dirty.ratio"] = "compact", "4s", "0.01"
+		}
+		if topic.keepRecords > 0 {
+			o["retention.records"] = strconv.FormatInt(topic.keepRecords, 10)
+		}
+		w.options.Topics[topic.name] = o
+	}
+	return w
+}
+
+func (w *world) tearDown() {
+	if w.current != nil {
+		w.current.end(false)
+	}
+	w.others.Wait()
+	time.Sleep(4 * lease) // for the requests that are applied late
+}
+
+func (w *world) say(format string, args ...any) { w.logger.Info("* " + fmt.Sprintf(format, args...)) }
+
+func (w *world) must(err error) {
+	if err != nil {
+		w.t.Helper()
+		w.t.Fatal(err)
+	}
+}
+
+func (w *world) within(d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), d)
+	w.t.Cleanup(cancel)
+	return ctx
+}
+
+func (w *world) eachPartition(visit func(*partition)) {
+	for _, topic := range append(w.topics[:len(w.topics):len(w.topics)], w.scratch) {
+		for _, p := range topic.partitions {
+			visit(p)
+		}
+	}
+}
+
+func (w *world) setWeather(next weather) {
+	if weather(w.weather.Swap(int32(next))) != fair {
+		w.fairSince = time.Now()
+	}
+}
+
+// calm reports whether nothing excuses an error or a delay.
+func (w *world) calm() bool {
+	return weather(w.weather.Load()) == fair && time.Since(w.fairSince) >= recovery &&
+		w.current.running() && w.current.fuse.Load() <= 0 && w.inCharge(w.current)
+}
+
+// inCharge reports whether no other disk has taken over from a process's. A
+// process that started without the bucket may not know yet.
+func (w *world) inCharge(p *process) bool {
+	node, err := manifest.ReadNode(context.Background(), w.observer)
+	w.must(err)
+	return node.Tenure == p.tenure
+}
+
+// creditLag applies the first promise: what was acknowledged max_lag ago is in the bucket.
+func (w *world) creditLag() {
+	if !w.calm() {
+		return
+	}
+	w.eachPartition(func(p *partition) {
+		for _, e := range p.promised {
+			if e.by == w.current && time.Since(e.ackedAt) >= maxLag && time.Since(w.fairSince) >= recovery+maxLag {
+				e.survives = diskLoss
+			}
+		}
+	})
+}
+
+// creditFlush applies a flush or a clean stop.
+func (w *world) creditFlush(by *process) {
+	w.eachPartition(func(p *partition) {
+		for _, e := range p.promised {
+			if e.by.tenure == by.tenure && e.by.disk == by.disk {
+				e.survives = diskLoss
+			}
+		}
+	})
+}
+
+// forgiveOthers withdraws what only the disk of an earlier tenure was promised to hold.
+func (w *world) forgiveOthers() {
+	w.eachPartition(func(p *partition) {
+		p.forgive(func(e *entry) bool { return e.survives < diskLoss && e.by.tenure != w.current.tenure })
+	})
+}
+
+// crash ends a process.
+func (w *world) crash(p *process, losePower bool) {
+	w.say("%s ends, power lost: %t", p.name, losePower)
+	p.end(losePower)
+	if losePower {
+		w.eachPartition(func(part *partition) {
+			part.forgive(func(e *entry) bool { return e.survives < powerLoss && e.by.disk == p.disk })
+		})
+	}
+}
+
+// start runs processes on a disk until one is serving. Some crash on the way.
+func (w *world) start(d *disk) {
+	for attempt := 0; ; attempt++ {
+		p := w.newProcess(d)
+		if attempt == 0 && w.random.IntN(4) == 0 {
+			p.fuse.Store(1 + w.random.Int64N(80))
+		}
+		w.say("%s starts", p.name)
+		w.current = p
+		err := p.open(w.within(3*lease+recovery), false)
+		if err == nil {
+			w.say("%s serves in tenure %d at leader epoch %d", p.name, p.tenure, p.engine.LeaderEpoch())
+			w.scratch.partitions = nil // whether its last change survived is not modelled
+			return
+		}
+		w.say("%s did not start: %v", p.name, err)
+		if attempt > 3 {
+			w.t.Fatalf("%s does not start although the bucket answers: %v", p.name, err)
+		}
+		w.crash(p, w.random.IntN(2) == 0)
+		w.setWeather(fair)
+	}
+}
