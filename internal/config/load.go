@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -20,6 +21,19 @@ func Load(file string, environ []string) (Config, error) {
 	}
 	l.config.Limits.resolve(os.DirFS("/"))
 	return l.config, nil
+}
+
+// LoadRemote describes a bucket that a command line names. The environment
+// supplies the driver, and an endpoint or region that is left empty.
+func LoadRemote(url, endpoint, region string, environ []string) (Remote, error) {
+	l := newLoader("", environ)
+	for _, given := range [][2]string{{"remote.url", url}, {"remote.endpoint", endpoint}, {"remote.region", region}, {"remote.driver", ""}} {
+		key := given[0]
+		if text := cmp.Or(given[1], l.env[variable(key)]); text != "" {
+			l.set(key, text)
+		}
+	}
+	return l.config.Remote, errors.Join(l.errs...)
 }
 
 type loader struct {

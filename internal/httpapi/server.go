@@ -1,0 +1,120 @@
+// Package httpapi serves an engine over HTTP: records, topics, groups, status
+// and probes. openapi.yaml describes it, and the tests hold the two together.
+//
+// A Server exists before its engine does, so that a standby answers probes.
+// The table in routes.go drives dispatch; each request passes the browser
+// guard, authentication and a check of its query before its handler runs.
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tierlog/tierlog/internal/auth"
+	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/group"
+)
+
+const (
+	defaultMaxBodyBytes     = 16 << 20
+	defaultMaxInFlightBytes = 32 << 20
+
+	// maxStall is the longest that a client may pause while it sends a body or takes a response.
+	maxStall = time.Minute
+	// maxWait bounds a request's wait for the bucket, reads and flushes aside.
+	maxWait = 25 * time.Second
+)
+
+// Options configures a Server. A limit of zero means its default.
+type Options struct {
+	Auth   *auth.Authenticator
+	Logger *slog.Logger
+
+	// Metrics, if set, is served at /metrics.
+	Metrics http.Handler
+	// Page, if set, is served at / and below /ui/.
+	Page http.Handler
+
+	// Loopback says that only this machine can reach the listener. Without
+	// users or TLS, a request must then name this machine as its host.
+	Loopback bool
+
+	// MaxBodyBytes bounds one body, before and after it is decompressed.
+	MaxBodyBytes int64
+	// MaxInFlightBytes bounds the memory of all appends, and that of all reads.
+	MaxInFlightBytes int64
+
+	// Version, BucketURL and Slots are for the status.
+	Version, BucketURL string
+	Slots              int
+}
+
+// Server is an http.Handler.
+type Server struct {
+	opts    Options
+	mux     *http.ServeMux
+	started time.Time
+	backend atomic.Pointer[backend]
+
+	// stopping ends the reads that would otherwise outlast a stop.
+	stopping context.Context
+	stop     context.CancelFunc
+
+	appendBytes, readers, inflaters *semaphore.Weighted
+}
+
+type backend struct {
+	engine *engine.Engine
+	groups *group.Coordinator
+}
+
+// New returns a server that is alive but not ready.
+func New(o Options) *Server {
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBodyBytes)
+	o.MaxInFlightBytes = cmp.Or(o.MaxInFlightBytes, defaultMaxInFlightBytes)
+	s := &Server{
+		opts:        o,
+		started:     time.Now(),
+		appendBytes: semaphore.NewWeighted(o.MaxInFlightBytes),
+		readers:     semaphore.NewWeighted(max(minReaders, o.MaxInFlightBytes/readerBytes)),
+		inflaters:   semaphore.NewWeighted(maxInflaters),
+	}
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.mux = s.newMux()
+	return s
+}
+
+// Ready makes the server answer from an engine.
+func (s *Server) Ready(e *engine.Engine, groups *group.Coordinator) {
+	s.backend.Store(&backend{e, groups})
+}
+
+// Stop refuses new requests to the API and ends the reads in progress. Other
+// requests run to their end; http.Server.Shutdown waits for them.
+func (s *Server) Stop() { s.stop() }
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// Records are users' bytes: no browser may take one for a page.
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	s.mux.ServeHTTP(w, r)
+}
+
+// Probes returns a handler with only /healthz, /readyz and /metrics, which asks
+// for no credentials.
+func (s *Server) Probes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", alive)
+	mux.HandleFunc("GET /readyz", s.ready)
+	if s.opts.Metrics != nil {
+		mux.Handle("GET /metrics", s.opts.Metrics)
+	}
+	return mux
+}
