@@ -24,7 +24,7 @@ const (
 	// batch may be as large as any batch.
 	maxRunBytes = 1 << 30
 	// tailHeadBytes is read at first, in the hope that it holds the whole table.
-	tailHeadBytes = 64 << 10
+	tailHeadBytes = 8 << 10
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -38,6 +39,7 @@ const (
 )
 
 func TestSimulation(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is small, and collecting it took a third of the time
 	first, count := *firstSeed, *seeds
 	if *oneSeed != 0 {
 		first, count = *oneSeed, 1
