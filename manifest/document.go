@@ -43,7 +43,8 @@ func encode[T any](v T) ([]byte, error) {
 		return nil, err
 	}
 	token := rand.Text()
-	return json.Marshal(envelope{Format: formatVersion, Token: token, Checksum: checksum(token, body), Body: body})
+	// Marshalling an envelope would parse the body again.
+	return fmt.Appendf(nil, `{"format":%d,"token":%q,"crc32c":%d,"body":%s}`, formatVersion, token, checksum(token, body), body), nil
 }
 
 // decode verifies a document and fills v from it. Errors wrap ErrFormat or

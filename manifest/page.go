@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +9,8 @@ import (
 	"sort"
 	"strings"
 	"time"
+
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/remote"
@@ -126,7 +127,10 @@ func encodePage(p page) ([]byte, error) {
 		return nil, err
 	}
 	var out bytes.Buffer
-	w := gzip.NewWriter(&out)
+	w, err := gzip.NewWriterLevel(&out, gzip.BestSpeed)
+	if err != nil {
+		return nil, err
+	}
 	_, err = w.Write(doc)
 	err = errors.Join(err, w.Close())
 	return out.Bytes(), err

@@ -1,0 +1,122 @@
+package manifest
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/tierlog/tierlog/record"
+	"github.com/tierlog/tierlog/remote"
+)
+
+func (r *partitionRig) rebuild(epoch int64) Rebuilt {
+	r.Helper()
+	result, err := Rebuild(r.Context(), r.options(epoch))
+	r.must(err)
+	return result
+}
+
+func TestRebuildFindsTheLiveObjects(t *testing.T) {
+	t.Parallel()
+	eachSeed(t, 10, func(r *partitionRig, seed uint64) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		var m partitionModel
+		p := r.claim(1)
+		for i := range 60 {
+			var err error
+			m, err = m.step(p, random)
+			r.must(err)
+			if i%15 == 0 {
+				r.orphan(p, m.end, m.end+1)
+				p = r.claim(p.options.Epoch + random.Int64N(2))
+			}
+		}
+		want := append(m.segments, r.grow(p, 1)...)
+		r.store.Remove(r.manifestKey())
+		result := r.rebuild(9)
+		r.wantSegments(r.load(), want...)
+		if v := result.View; v.LogStart != m.logStart || len(result.Gaps) > 0 || v.Epochs.At(v.End-1) != 1 {
+			r.Fatalf("log start %d, want %d; gaps %v; epochs %v", v.LogStart, m.logStart, result.Gaps, v.Epochs)
+		}
+		r.tidy(r.claim(9))
+		r.wantNoGarbage()
+	})
+}
+
+func TestRebuildKeepsTheCorruptManifest(t *testing.T) {
+	withRig(t, func(r *partitionRig) {
+		segments := r.grow(r.claim(2), 3)
+		r.flip(r.manifestKey(), 200)
+		bad := r.store.Bytes(r.manifestKey())
+		_, err := Rebuild(r.Context(), r.options(1))
+		r.wantError(err, ErrSuperseded)
+
+		result := r.rebuild(2)
+		p := r.claim(2)
+		r.tidy(p)
+		r.wantSegments(p.View(), segments...)
+		if !bytes.Equal(r.store.Bytes(result.Aside), bad) {
+			r.Fatalf("%q is not a copy of the corrupt manifest", result.Aside)
+		}
+
+		r.must(p.Drop())
+		if !r.rebuild(2).View.Deleted {
+			r.Fatal("a rebuild brought a deleted partition back")
+		}
+		r.tidy(p)
+		r.wantNoGarbage()
+	})
+}
+
+func TestRebuildDoesNotMixHistories(t *testing.T) {
+	withRig(t, func(r *partitionRig) {
+		a := r.claim(1)
+		want := r.grow(a, 1)
+		r.orphan(a, 10, 20)
+		r.orphan(a, 20, 30)
+		want = append(want, r.grow(r.claim(2), 1, record.EpochStart{Epoch: 5, Offset: 10})...)
+		r.store.Remove(r.manifestKey())
+		v := r.rebuild(3).View
+		r.wantSegments(v, want...)
+		if !slices.Equal(v.Epochs, record.Epochs{{Epoch: 1}, {Epoch: 5, Offset: 10}}) {
+			r.Fatalf("the epochs are %v", v.Epochs)
+		}
+	})
+}
+
+func TestRebuildReportsGaps(t *testing.T) {
+	withRig(t, func(r *partitionRig) {
+		p := r.claim(1)
+		segments := r.grow(p, 6)
+		lost := r.store.Bytes(segments[1].Key)
+		r.store.Remove(segments[1].Key)
+		r.store.Remove(segments[5].Key)
+		// The object that this one replaced may hold values that were deleted since.
+		compacted := r.replace(p, segments[3])
+		r.flip(compacted.Key, -10)
+
+		result := r.rebuild(2)
+		want := []remote.Range{{Base: 10, End: 20}, {Base: 30, End: 40}, {Base: 50, End: 60}}
+		if !slices.Equal(result.Gaps, want) || !slices.Equal(result.Unreadable, []string{compacted.Key}) {
+			r.Fatalf("gaps %v, unreadable %v", result.Gaps, result.Unreadable)
+		}
+		gap, err := result.View.Find(r.Context(), 15)
+		r.must(err)
+		for _, err = range remote.Scan(r.Context(), p.options.Client, gap) {
+			break
+		}
+		if damage, ok := errors.AsType[*remote.DamageError](err); !ok || damage.Base != 10 || damage.End != 20 {
+			r.Fatalf("reading a gap gave %v", err)
+		}
+
+		// An object that turns up outlives sweeps, and fills its gap, even with no manifest to go by.
+		r.store.Set(segments[1].Key, lost)
+		r.tidy(r.claim(2))
+		r.store.Remove(r.manifestKey())
+		if gaps := r.rebuild(3).Gaps; !slices.Equal(gaps, want[1:]) {
+			r.Fatalf("gaps %v, want %v", gaps, want[1:])
+		}
+	})
+}
