@@ -44,14 +44,11 @@ func (l *Log) unlist(offset int64) ([]*segment, error) {
 	return list[:n], nil
 }
 
-// removeEvicted makes each removal durable before the next. The caller holds evictMu.
+// removeEvicted deletes the oldest first, and stops at a failure. The caller holds evictMu.
 func (l *Log) removeEvicted() error {
 	for len(l.evicted) > 0 {
 		if err := l.removeFiles(l.evicted[0]); err != nil {
 			return err
-		}
-		if err := l.shared.FS.SyncDir(l.dir); err != nil {
-			return l.abort(err)
 		}
 		l.evicted = l.evicted[1:]
 	}

@@ -155,7 +155,7 @@ func (r *recovery) removeStrays() error {
 		if ok && (suffix != snapshotSuffix || r.found[i].Snapshot) {
 			continue
 		}
-		if err := r.shared.FS.Remove(filepath.Join(r.dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := r.remove(filepath.Join(r.dir, name)); err != nil {
 			return err
 		}
 	}

@@ -23,7 +23,7 @@ func (r *recovery) resume(c *checkpoint, files []logFile) (err error) {
 
 	// An eviction removes files and changes the checkpoint in either order.
 	for ; len(files) > 0 && files[0].base < c.Segments[0].Base; files = files[1:] {
-		if err := errors.Join(r.removeFiles(files[0].base), r.shared.FS.SyncDir(r.dir)); err != nil {
+		if err := r.removeFiles(files[0].base); err != nil {
 			return err
 		}
 	}
@@ -288,7 +288,7 @@ func (r *recovery) cutOff(s *segment, files []logFile, torn bool) error {
 		if err := setAside(file.base, border{offset: file.base}); err != nil {
 			return err
 		}
-		if err := errors.Join(r.removeFiles(file.base), r.shared.FS.SyncDir(r.dir)); err != nil {
+		if err := r.removeFiles(file.base); err != nil {
 			return err
 		}
 	}

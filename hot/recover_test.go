@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -107,6 +108,29 @@ func TestSyncedRecordsMissingAtTheEnd(t *testing.T) {
 		equal(t, "Damaged, short of the former end", f.Damaged(), true)
 		check(t, f.Replicate(batches[14]))
 		equal(t, "Damaged, at the former end", f.Damaged(), false)
+	}
+}
+
+func TestPowerLossDuringAnEvictionKeepsTheProducers(t *testing.T) {
+	for seed := range uint64(40) {
+		f := newFixture(t, testSettings())
+		for i := range int32(2) {
+			_, err := f.send(7, 0, 2*i)
+			check(t, errors.Join(err, f.Roll()))
+		}
+		check(t, f.Evict(2))
+		var left *memfs.FS
+		f.disk.FailWith(func(op memfs.Op, _ string) error {
+			if op == memfs.OpSyncDir && left == nil {
+				left = f.disk.PowerLoss(rand.New(rand.NewPCG(seed, 0)))
+			}
+			return nil
+		})
+		refused(t, f.Evict(4), memfs.ErrKilled)
+		f.restart(left)
+		snapshot, err := f.Producers(f.Bounds().Start)
+		check(t, err)
+		equal(t, "whether the first segment has its snapshot", snapshot != nil, true)
 	}
 }
 

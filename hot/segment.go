@@ -119,15 +119,25 @@ func (l *Log) touch(name string) error {
 	return nil
 }
 
-// removeFiles deletes the files of a closed segment.
+// removeFiles durably deletes a closed segment. The .log goes first, so that a
+// segment which outlives a power loss still has its snapshot.
 func (l *Log) removeFiles(base int64) error {
 	stem := l.stem(base)
-	for _, suffix := range []string{logSuffix, snapshotSuffix} {
-		if err := l.shared.FS.Remove(stem + suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := l.remove(stem + logSuffix); err != nil {
+		return err
 	}
-	return l.indexes.Remove(stem)
+	if err := l.shared.FS.SyncDir(l.dir); err != nil {
+		return l.abort(err)
+	}
+	return errors.Join(l.remove(stem+snapshotSuffix), l.indexes.Remove(stem))
+}
+
+// remove deletes a file, if it exists.
+func (l *Log) remove(name string) error {
+	if err := l.shared.FS.Remove(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // cutFile durably shortens a segment's .log to the size in its summary.
