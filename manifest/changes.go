@@ -125,7 +125,7 @@ func (p *Partition) Drop() error {
 		if d.Deleted {
 			return errUnchanged
 		}
-		d.list(d.page.asDeletions()...)
+		d.list(d.asDeletions()...)
 		d.Pages, d.Segments, d.Epochs, d.Cleaning = nil, nil, nil, Cleaning{}
 		d.Deleted, d.LogStart = true, d.End
 		return d.derive(p.life)

@@ -130,8 +130,8 @@ func TestTombstoneStaysIfItsValueCannotBeRemoved(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.settings.SegmentBytes = 1
 		holder := r.put("k=1", "other=1")
-		r.put("k")
-		r.must(r.partition.SetCleaning(manifest.Cleaning{Compacted: 3, Horizons: []manifest.Horizon{{Offset: 3}}}))
+		r.put("k", "x=1", "x=2")
+		r.must(r.partition.SetCleaning(manifest.Cleaning{Compacted: 5, Horizons: []manifest.Horizon{{Offset: 5}}}))
 		reads := 0
 		r.setHook(func(req membucket.Request) membucket.Fault {
 			if req.Key == holder.Key && req.Pos == holder.TableAt {
@@ -145,7 +145,7 @@ func TestTombstoneStaysIfItsValueCannotBeRemoved(t *testing.T) {
 			r.Fatal("the damage was not reported")
 		}
 		r.flip(holder)
-		r.wantOffsets(0, 1, 2)
+		r.wantOffsets(0, 1, 2, 4)
 	})
 }
 
