@@ -133,7 +133,7 @@ func (w *world) plan(n int) (func() error, model) {
 		return func() error {
 			a, err := w.Append(w.epoch, batches...)
 			if err == nil {
-				equal(w.t, "the receipt", a, Appended{Base: w.model.end, End: next.end, Epoch: w.epoch})
+				equal(w.t, "the receipt", a, Appended{Base: w.end, End: next.end, Epoch: w.epoch})
 			}
 			return err
 		}, next
@@ -179,9 +179,9 @@ func (w *world) plan(n int) (func() error, model) {
 func (w *world) someOffset() int64 {
 	local := w.from(w.start)
 	if len(local) == 0 {
-		return w.model.end
+		return w.end
 	}
-	return min(max(local[w.random.IntN(len(local))].BaseOffset()+w.random.Int64N(4)-1, w.start), w.model.end)
+	return min(max(local[w.random.IntN(len(local))].BaseOffset()+w.random.Int64N(4)-1, w.start), w.end)
 }
 
 // settle accepts the log if it is one of the outcomes, less what was not durable, and goes on from there.
@@ -203,7 +203,7 @@ func (w *world) settle(lossy bool, outcomes ...model) {
 			break
 		}
 		w.model = m.cut(b.End)
-		w.start, w.durable, w.model.logStart, w.model.tenure = b.Start, b.Synced, b.LogStart, w.Tenure()
+		w.start, w.durable, w.logStart, w.tenure = b.Start, b.Synced, b.LogStart, w.Tenure()
 		return
 	}
 	w.t.Fatalf("bounds %+v with damage %v fit neither [%d, %d) durable to %d, nor [%d, %d)", b, damage, before.start, before.end, before.durable, after.start, after.end)
@@ -213,7 +213,7 @@ func (w *world) settle(lossy bool, outcomes ...model) {
 func (w *world) compare() {
 	w.t.Helper()
 	local, b := w.from(w.start), w.Bounds()
-	equal(w.t, "the bounds", b, Bounds{LogStart: w.model.logStart, Start: w.start, Synced: max(b.Synced, w.durable), End: w.model.end, Bytes: int64(len(join(local)))})
+	equal(w.t, "the bounds", b, Bounds{LogStart: w.logStart, Start: w.start, Synced: max(b.Synced, w.durable), End: w.end, Bytes: int64(len(join(local)))})
 	equal(w.t, "Damaged", w.Damaged(), false)
 	var scanned []byte
 	for b, err := range w.Scan(w.start, noLimit) {
@@ -235,7 +235,7 @@ func (w *world) compare() {
 	for _, s := range w.Segments() {
 		snapshot, err := w.Producers(s.Base)
 		check(w.t, err)
-		w.compareProducers(snapshot, w.model.cut(s.Base))
+		w.compareProducers(snapshot, w.cut(s.Base))
 	}
 }
 
@@ -351,7 +351,7 @@ func TestModel(t *testing.T) {
 func (w *world) interrupt() {
 	if w.random.IntN(5) == 0 {
 		w.reopen()
-		w.durable = w.model.end
+		w.durable = w.end
 		return
 	}
 	lossy := w.random.IntN(3) > 0
