@@ -70,7 +70,7 @@ func TestRefusesWhatConsumersCannotRead(t *testing.T) {
 	linked := lz4Frame(t, plain)
 	linked[4] &^= 0x20
 	bad := map[string]Batch{
-		"S2 for snappy":     withPayload(t, Snappy, 500, s2.EncodeBest(nil, plain)),
+		"S2 for snappy":     withPayload(t, Snappy, 500, s2.EncodeBest(nil, plain)), //nolint:staticcheck // Deprecated, but producers have it.
 		"linked lz4 blocks": withPayload(t, LZ4, 500, linked),
 		"two lz4 frames":    withPayload(t, LZ4, 500, slices.Concat(lz4Frame(t, plain[:99]), lz4Frame(t, plain[99:]))),
 		"legacy lz4":        withPayload(t, LZ4, 500, lz4Frame(t, plain, lz4.LegacyOption(true))),
