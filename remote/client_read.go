@@ -130,7 +130,7 @@ func sameBytes(r io.Reader, want *io.SectionReader) (bool, error) {
 			return false, nil
 		}
 		pos += int64(n)
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a broken connection
+		if err == io.EOF {
 			return pos == want.Size(), nil
 		}
 		if err != nil {
