@@ -34,8 +34,9 @@ type Contender struct {
 	// Claims are the tokens that the disk knows as its own, Claim included.
 	Claims []string
 	// Displaced is called with the holder's name when it turns out that no
-	// store belongs to this disk. An error ends the attempt.
-	Displaced func(holder string) error
+	// store belongs to this disk, and whether one must be waited for. An error
+	// ends the attempt.
+	Displaced func(holder string, wait bool) error
 }
 
 // Lease is a writer's hold on a node record. It is not safe for concurrent use.
@@ -74,7 +75,7 @@ func Acquire(ctx context.Context, c Contender) (*Lease, error) {
 		free, own := c.choose(watches, time.Now())
 		if !own && !displaced {
 			displaced = true
-			if err := c.Displaced(watches[0].node.Owner); err != nil {
+			if err := c.Displaced(watches[0].node.Owner, free == nil); err != nil {
 				return nil, err
 			}
 		}

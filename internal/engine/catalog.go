@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/tiering"
@@ -58,6 +59,9 @@ func (c *catalog) write(edit func(*manifest.Journal)) error {
 	next := c.journal
 	edit(&next)
 	err := next.Write(c.e.o.FS, c.e.disks.dirs)
+	if errors.Is(err, syscall.ENOSPC) && c.e.disks.dropBallast() == nil {
+		err = next.Write(c.e.o.FS, c.e.disks.dirs)
+	}
 	if err != nil {
 		// A copy may have been written; the next write must outrank it.
 		c.journal.Sequence = next.Sequence

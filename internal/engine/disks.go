@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -20,6 +21,7 @@ import (
 // Names in a data directory. None ends like a partition's.
 const (
 	lockName       = "lock"
+	ballastName    = "ballast"
 	asideDirName   = "set-aside"
 	trashDirName   = "trash"
 	replicaDirName = "replica"
@@ -28,6 +30,10 @@ const (
 // partitionWeight is what a partition counts for beyond its bytes, so that
 // empty ones are spread too.
 const partitionWeight = 1 << 20
+
+// ballastBytes are held back on each volume, so that a node can still write its
+// journal, and so start, after another program has filled the volume.
+const ballastBytes = 256 << 10
 
 var partitionDirName = regexp.MustCompile(`-\d+$`)
 
@@ -72,6 +78,31 @@ func (d *disks) unlock() error {
 	var errs []error
 	for _, lock := range d.locks {
 		errs = append(errs, lock.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// keepBallast takes the ballast on, if there is room to spare.
+func (d *disks) keepBallast() error {
+	for _, dir := range d.dirs {
+		if space, err := d.fs.Space(dir); err != nil || space.Free < 2*ballastBytes {
+			return err
+		}
+		f, err := d.fs.Open(filepath.Join(dir, ballastName), os.O_RDWR|os.O_CREATE)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(f.Allocate(ballastBytes), f.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *disks) dropBallast() error {
+	var errs []error
+	for _, dir := range d.dirs {
+		errs = append(errs, d.fs.RemoveAll(filepath.Join(dir, ballastName)))
 	}
 	return errors.Join(errs...)
 }

@@ -65,7 +65,7 @@ func (e *Engine) startWriter(ctx context.Context) error {
 	if err := e.loadTopics(); err != nil {
 		return err
 	}
-	e.every(e.o.CheckInterval, "measuring what was set aside", e.countAside)
+	e.every(e.o.CheckInterval, "checking the data directories", e.tendDisks)
 	e.every(e.o.CheckInterval, "expiring group offsets", e.offsets.expire)
 	if c.store != nil {
 		c.keepCatalog()
@@ -234,7 +234,7 @@ func (c *claimant) acquire(ctx context.Context) error {
 }
 
 // displaced is called when the store turns out not to be this disk's.
-func (c *claimant) displaced(holder string) error {
+func (c *claimant) displaced(holder string, wait bool) error {
 	if c.patience != nil {
 		c.patience.Stop()
 	}
@@ -244,7 +244,7 @@ func (c *claimant) displaced(holder string) error {
 	if c.serving {
 		return fmt.Errorf("%s took over while this node ran without the bucket: %w", holder, manifest.ErrSuperseded)
 	}
-	if holder != "" {
+	if wait {
 		c.e.o.Logger.Info("standing by until a lease is free", "holder", holder)
 	}
 	return nil

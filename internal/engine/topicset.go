@@ -69,18 +69,19 @@ func (e *Engine) loadTopics() error {
 	if err != nil {
 		return err
 	}
-	if err := e.countAside(context.Background()); err != nil {
+	if err := e.tendDisks(context.Background()); err != nil {
 		return err
 	}
 	return e.declareTopics()
 }
 
-func (e *Engine) countAside(context.Context) error {
+func (e *Engine) tendDisks(context.Context) error {
 	bytes, err := e.disks.asideBytes()
-	if err == nil {
-		e.manager.CountAside(bytes)
+	if err != nil {
+		return err
 	}
-	return err
+	e.manager.CountAside(bytes)
+	return e.disks.keepBallast()
 }
 
 // apply makes the node's topics those of a catalog. Calls must not overlap.
