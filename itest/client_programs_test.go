@@ -42,18 +42,24 @@ func (p clientProgram) consume(t *testing.T, addr, topic, group string, count in
 
 func clientSource(name string) string { return filepath.Join("testdata", "clients", name) }
 
+func propertiesVariable(properties []string) string {
+	return "CLIENT_PROPERTIES=" + strings.Join(properties, "\n")
+}
+
 // java takes client properties as name=value.
 func java(jars testbed.Jars, properties ...string) clientProgram {
 	return func(t *testing.T, args ...string) *exec.Cmd {
-		config := writeTemp(t, strings.Join(properties, "\n"))
-		return testbed.Java(t, jars, append([]string{"-Dconfig=" + config, clientSource("Client.java")}, args...)...)
+		cmd := testbed.JavaProgram(t, jars, clientSource("Client.java"), args...)
+		cmd.Env = append(os.Environ(), propertiesVariable(properties))
+		return cmd
 	}
 }
 
-func python(script string) clientProgram {
+// python takes client properties as name=value, which only confluent-kafka reads.
+func python(script string, properties ...string) clientProgram {
 	return func(t *testing.T, args ...string) *exec.Cmd {
 		cmd := exec.Command(testbed.Program(t, "python3"), append([]string{clientSource(script)}, args...)...)
-		cmd.Env = append(os.Environ(), "PYTHONUTF8=1", "PYTHONPATH="+testbed.Installed(t, "python"))
+		cmd.Env = append(os.Environ(), "PYTHONUTF8=1", "PYTHONPATH="+testbed.Installed(t, "python"), propertiesVariable(properties))
 		return cmd
 	}
 }

@@ -58,6 +58,7 @@ func TestTextComesBackFromTheBucket(t *testing.T) {
 // writeGoSources fills a file with the lines of the Go distribution's sources, as many times over
 // as size takes, and returns its SHA-256. Lines are numbered, since kcat drops empty ones.
 func writeGoSources(t *testing.T, path string, size int) []byte {
+	const longestLine = 900_000 // kcat sends no record of over a megabyte
 	file, err := os.Create(path)
 	mustSucceed(t, err)
 	defer file.Close()
@@ -73,7 +74,7 @@ func writeGoSources(t *testing.T, path string, size int) []byte {
 			text, err := fs.ReadFile(sources, name)
 			for line := range bytes.SplitSeq(text, []byte("\n")) {
 				lines++
-				n, _ := fmt.Fprintf(w, "%s %d %s\n", name, lines, line) // Flush reports the error
+				n, _ := fmt.Fprintf(w, "%s %d %s\n", name, lines, line[:min(len(line), longestLine)]) // Flush reports the error
 				written += n
 			}
 			return err

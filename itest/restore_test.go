@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -44,9 +46,12 @@ func TestStopDrainsAndTheBucketAloneRestores(t *testing.T) {
 		bucket, proxy := behindProxy(t, bucket)
 		node := testbed.StartNode(t, bucket.Config(driver), "remote: {max_lag: 1h, lease: 1h}", "retention: {check_interval: 100ms}")
 		b := dialBroker(t, node.Kafka)
-		b.createTopic("history", 2, "segment.ms=100", "local.retention.ms=0")
+		b.createTopic("history", 2, "local.retention.ms=0")
 		b.createTopic("recent", 3, "retention.ms=123456789")
 		history := b.append("history", "old", 500)
+		// One segment for each partition leaves nothing to merge, which would be a download.
+		_, err := b.admin.AlterTopicConfigs(patient(t), []kadm.AlterConfig{{Name: "segment.ms", Value: new("1")}}, "history")
+		mustSucceed(t, err)
 		b.awaitEviction("history")
 		recent := b.append("recent", "new", 300)
 		franzGo{}.consume(t, b.addr, "recent", "readers", len(recent))
@@ -57,7 +62,16 @@ func TestStopDrainsAndTheBucketAloneRestores(t *testing.T) {
 
 		node.Stop()
 		node.Wipe()
-		proxy.Reset()
+		// Records are at the start of a segment object, and the producer state is near its end.
+		var downloads atomic.Int64
+		historyID := fmt.Sprintf("%x", [16]byte(before["history"].ID))
+		proxy.Inject(func(r *http.Request) s3proxy.Fault {
+			fromStart := r.Header.Get("Range") == "" || strings.HasPrefix(r.Header.Get("Range"), "bytes=0-")
+			if fromStart && strings.Contains(r.URL.Path, historyID) && strings.HasSuffix(r.URL.Path, ".log.zst") {
+				downloads.Add(1)
+			}
+			return s3proxy.Fault{}
+		})
 		node.Start()
 
 		b = dialBroker(t, node.Kafka)
@@ -75,12 +89,12 @@ func TestStopDrainsAndTheBucketAloneRestores(t *testing.T) {
 		if !slices.ContainsFunc(configs[0].Configs, func(c kadm.Config) bool { return c.Key == "retention.ms" && c.MaybeValue() == "123456789" }) {
 			t.Fatal("the topic's retention.ms was not restored")
 		}
-		historyObjects := fmt.Sprintf("%x/0/0000", [16]byte(before["history"].ID))
-		if n := proxy.Count(http.MethodGet, historyObjects); n > 0 {
+		b.ends("history") // loads its partitions
+		if n := downloads.Load(); n > 0 {
 			t.Fatalf("%d downloads of history that nobody has read", n)
 		}
 		b.expectLog("history", history)
-		if proxy.Count(http.MethodGet, historyObjects) == 0 {
+		if downloads.Load() == 0 {
 			t.Fatal("history was read without a download")
 		}
 		b.expectLog("recent", recent, unread, b.append("recent", "next", 30))

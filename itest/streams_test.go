@@ -36,7 +36,7 @@ func TestStreamsWordCount(t *testing.T) {
 		b.produce(records)
 		b.awaitEviction("lines")
 
-		app := testbed.Start(t, testbed.Java(t, testbed.KafkaJars, clientSource("WordCount.java"), b.addr, "lines", "counts", t.TempDir()))
+		app := testbed.Start(t, testbed.JavaProgram(t, testbed.KafkaJars, clientSource("WordCount.java"), b.addr, "lines", "counts", t.TempDir()))
 		app.Await(func() error {
 			got := map[string]int{}
 			for _, r := range b.fetch("counts") {

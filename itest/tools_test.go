@@ -58,7 +58,7 @@ func testConfigsTool(b *broker) {
 	b.tool("configs --alter --topic tuned --add-config compression.type=zstd --delete-config max.message.bytes", "")
 	expectOutput(b.t, b.tool("configs --describe --topic tuned --all", ""),
 		`^\s+compression\.type=zstd sensitive=false`, `^\s+cleanup\.policy=delete sensitive=false`)
-	expectOutput(b.t, b.tool("configs --describe --broker 0 --all", ""), `^\s+auto\.create\.topics\.enable=true `)
+	expectOutput(b.t, b.tool("configs --describe --broker 0 --all", ""), `^\s+num\.partitions=1 `)
 
 	// Both changes apply at once: the record is over the old limit, and arrives uncompressed.
 	b.append("tuned", "large", 1, franzGoCodec("none"))

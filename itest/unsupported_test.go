@@ -12,16 +12,16 @@ import (
 // Each client must say that the feature is unsupported, where it might wait for a timeout.
 func TestUnsupportedFeaturesAreRefusedPlainly(t *testing.T) {
 	t.Parallel()
+	const noTransactions = `does not support transactions`
 	addr := testbed.StartNode(t, "topics: {events: {}}").Kafka
 	t.Run("java transactions", func(t *testing.T) {
 		producer := java(testbed.KafkaJars, "transactional.id=payments")
-		expectFailure(t, producer.producer(t, addr, "events", []codecBatch{{"default", messages("r", 1)}}),
-			`UnsupportedVersionException|(?i:transactions? .*not supported)`)
+		expectFailure(t, producer.producer(t, addr, "events", []codecBatch{{"default", messages("r", 1)}}), noTransactions)
 	})
 	t.Run("kcat transactions", func(t *testing.T) {
 		cmd := kcat{"transactional.id=payments"}.command(t, addr, "-P", "-t", "events")
 		cmd.Stdin = strings.NewReader("record\n")
-		expectFailure(t, cmd, `(?i)not supported|unsupported`)
+		expectFailure(t, cmd, noTransactions)
 	})
 	t.Run("java consumer protocol", func(t *testing.T) {
 		consumer := java(testbed.KafkaJars, "group.protocol=consumer")

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,63 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
-
-// Jars names a class path that "make testbed" installs.
-type Jars string
-
-const (
-	KafkaJars     Jars = "kafka"             // Apache Kafka 4.4: broker, tools, clients and Streams
-	OldClientJars Jars = "kafka-clients-3.9" // the clients alone
-)
-
-// quickStart suits a JVM that lives for seconds.
-func quickStart() []string {
-	return []string{"-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"}
-}
-
-// Java returns a command that runs a main class or a source file in a JVM tuned to start quickly.
-func Java(tb testing.TB, jars Jars, args ...string) *exec.Cmd {
-	tb.Helper()
-	return JavaWith(tb, jars, quickStart(), args...)
-}
-
-// JavaWith is [Java] with the caller's JVM flags, for measurements.
-func JavaWith(tb testing.TB, jars Jars, flags []string, args ...string) *exec.Cmd {
-	tb.Helper()
-	classPath := filepath.Join(Installed(tb, filepath.Join("jars", string(jars))), "*")
-	common := []string{"-cp", classPath, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"}
-	return exec.Command(Program(tb, "java"), slices.Concat(flags, common, args)...)
-}
-
-// Tool returns a command that does what Kafka's script kafka-<name>.sh does.
-func Tool(tb testing.TB, name string, args ...string) *exec.Cmd {
-	tb.Helper()
-	return Java(tb, KafkaJars, append([]string{ToolClass(tb, name)}, args...)...)
-}
-
-// ToolClass returns the main class behind Kafka's script kafka-<name>.sh.
-func ToolClass(tb testing.TB, name string) string {
-	tb.Helper()
-	class, ok := map[string]string{
-		"configs":            "org.apache.kafka.tools.ConfigCommand",
-		"console-consumer":   "org.apache.kafka.tools.consumer.ConsoleConsumer",
-		"console-producer":   "org.apache.kafka.tools.ConsoleProducer",
-		"consumer-groups":    "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
-		"consumer-perf-test": "org.apache.kafka.tools.ConsumerPerformance",
-		"delete-records":     "org.apache.kafka.tools.DeleteRecordsCommand",
-		"dump-log":           "org.apache.kafka.tools.DumpLogSegments",
-		"e2e-latency":        "org.apache.kafka.tools.EndToEndLatency",
-		"get-offsets":        "org.apache.kafka.tools.GetOffsetShell",
-		"log-dirs":           "org.apache.kafka.tools.LogDirsCommand",
-		"producer-perf-test": "org.apache.kafka.tools.ProducerPerformance",
-		"storage":            "kafka.tools.StorageTool",
-		"topics":             "org.apache.kafka.tools.TopicCommand",
-	}[name]
-	if !ok {
-		tb.Fatalf("no Kafka tool is named %q", name)
-	}
-	return class
-}
 
 // A Kafka is a one-node Apache Kafka cluster in KRaft mode.
 type Kafka struct {

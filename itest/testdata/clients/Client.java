@@ -1,7 +1,7 @@
 import java.io.BufferedReader;
-import java.io.FileReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.io.StringReader;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -18,8 +18,8 @@ import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
 /**
- * Drives kafka-clients; client_programs_test.go describes the commands. The system property
- * "config" may name a file of further client properties.
+ * Drives kafka-clients; client_programs_test.go describes the commands. The variable
+ * CLIENT_PROPERTIES may hold further client properties, one a line.
  */
 public class Client {
     public static void main(String[] args) throws Exception {
@@ -33,11 +33,7 @@ public class Client {
     static Properties properties(String broker) throws IOException {
         var properties = new Properties();
         properties.put("bootstrap.servers", broker);
-        if (System.getProperty("config") != null) {
-            try (var file = new FileReader(System.getProperty("config"))) {
-                properties.load(file);
-            }
-        }
+        properties.load(new StringReader(System.getenv().getOrDefault("CLIENT_PROPERTIES", "")));
         return properties;
     }
 
