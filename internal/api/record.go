@@ -17,6 +17,9 @@ import (
 // AnyPartition leaves the choice of a partition to the server.
 const AnyPartition = -1
 
+// maxHeaders bounds the memory that a short line can demand.
+const maxHeaders = 100_000
+
 // Record is a record and its partition: one line of a read, or of an append
 // with format=records.
 type Record struct {
@@ -184,20 +187,24 @@ func parseTimestamp(text string) (int64, error) {
 }
 
 // parseHeaders reads a list of pairs, or an object, in order.
-func parseHeaders(raw json.RawMessage) ([]record.Header, error) {
-	if raw == nil || string(raw) == "[]" {
+func parseHeaders(raw json.RawMessage) (headers []record.Header, err error) {
+	if raw == nil || string(raw) == "[]" || string(raw) == "null" {
 		return nil, nil
 	}
-	decode := Decode[[]pair]
-	if raw[0] == '{' {
-		decode = decodeMembers
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.DisallowUnknownFields()
+	opening, err := decoder.Token()
+	if _, isContainer := opening.(json.Delim); err != nil || !isContainer {
+		return nil, errors.New("they must be a list or an object")
 	}
-	var pairs []pair
-	if err := decode(raw, &pairs); err != nil {
-		return nil, err
-	}
-	var headers []record.Header
-	for _, p := range pairs {
+	for decoder.More() {
+		if len(headers) == maxHeaders {
+			return nil, fmt.Errorf("there are more than %d", maxHeaders)
+		}
+		p, err := nextHeader(decoder, opening == json.Delim('{'))
+		if err != nil {
+			return nil, err
+		}
 		key, value, err := p.bytes()
 		if err != nil {
 			return nil, err
@@ -210,21 +217,18 @@ func parseHeaders(raw json.RawMessage) ([]record.Header, error) {
 	return headers, nil
 }
 
-func decodeMembers(object []byte, pairs *[]pair) error {
-	decoder := json.NewDecoder(bytes.NewReader(object))
-	if _, err := decoder.Token(); err != nil {
-		return err
-	}
-	for decoder.More() {
-		name, err := decoder.Token()
-		if err != nil {
-			return err
+func nextHeader(decoder *json.Decoder, inObject bool) (p pair, err error) {
+	if !inObject {
+		if decoder.Decode(&p) != nil {
+			return p, errors.New(`each must be like {"key": "name", "value": "text"}`)
 		}
-		p := pair{KeyBase64: []byte(name.(string))}
-		if err := decoder.Decode(&p.Value); err != nil {
-			return err
-		}
-		*pairs = append(*pairs, p)
+		return p, nil
 	}
-	return nil
+	name, err := decoder.Token()
+	if err != nil {
+		return p, err
+	}
+	p.KeyBase64 = []byte(name.(string))
+	err = decoder.Decode(&p.Value)
+	return p, err
 }

@@ -68,7 +68,7 @@ func (a *app) groupDescribeCommand() *cobra.Command {
 
 func (a *app) showGroup(g api.Group) error {
 	return show(a, g, func(w io.Writer) {
-		fmt.Fprintf(w, "%s is %s, with %s\n\n", printable(g.Name), g.State, plural(g.Members, "member"))
+		fmt.Fprintf(w, "%s has %s (%s)\n\n", printable(g.Name), plural(g.Members, "member"), g.State)
 		fmt.Fprintln(w, "PARTITION\tOFFSET\tLAG\tCOMMITTED")
 		for _, o := range g.Offsets {
 			fmt.Fprintf(w, "%s-%d\t%d\t%s\t%s\n", o.Topic, o.Partition, o.Offset, formatLag(o), o.CommittedAt.Format(time.RFC3339))

@@ -157,6 +157,9 @@ func (p *producer) send(ctx context.Context, name string, input io.Reader) error
 			_, problem, _ := strings.Cut(failure.Message, ": ")
 			return api.Errorf(failure.Code, "%s, line %d: %s", name, piece.linesBefore+failure.Line, problem)
 		}
+		if client.MayHaveApplied(err) {
+			return fmt.Errorf("%w\nRecords of %s from line %d on may or may not have been appended", err, name, piece.linesBefore+1)
+		}
 		if err != nil {
 			return err
 		}

@@ -162,6 +162,14 @@ func HasCode(err error, code api.Code) bool {
 	return ok && failure.Code == code
 }
 
+// MayHaveApplied reports whether a change that failed with err may have been made all the same.
+func MayHaveApplied(err error) bool {
+	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" {
+		return false
+	}
+	return errors.Is(err, ErrConnection) || errors.Is(err, context.Canceled) || HasCode(err, api.Unavailable) || HasCode(err, api.Internal)
+}
+
 func pause(ctx context.Context) error {
 	select {
 	case <-time.After(retryPause):

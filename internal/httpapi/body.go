@@ -129,5 +129,5 @@ func inflateSnappy(memory *reservation, body []byte, limit int64) ([]byte, error
 	if err := memory.grow(n); err != nil {
 		return nil, err
 	}
-	return snappy.Decode(nil, body)
+	return snappy.Decode(make([]byte, n), body) // never nil, which would be a tombstone
 }

@@ -18,7 +18,9 @@ import (
 )
 
 const (
-	headerTimeout  = 10 * time.Second
+	headerTimeout = 10 * time.Second
+	// bodyTimeout bounds a body that no handler reads. One that does extends it.
+	bodyTimeout    = time.Minute
 	maxHeaderBytes = 64 << 10
 )
 
@@ -53,7 +55,8 @@ func (n *node) openSideDoor(key, address string, handler http.Handler) error {
 
 func (n *node) newHTTPServer(handler http.Handler) *http.Server {
 	return &http.Server{
-		Handler: handler, ReadHeaderTimeout: headerTimeout, MaxHeaderBytes: maxHeaderBytes, IdleTimeout: n.config.Limits.IdleTimeout,
+		Handler: handler, MaxHeaderBytes: maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: bodyTimeout, IdleTimeout: n.config.Limits.IdleTimeout,
 		// It reports clients' failed handshakes, which any client can cause at any rate.
 		ErrorLog: slog.NewLogLogger(n.Logger.Handler(), slog.LevelDebug),
 	}
