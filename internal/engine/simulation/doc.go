@@ -6,6 +6,9 @@
 // come back, and a paused writer contends with its successor. A model holds
 // what has been promised so far, and the log is compared with it throughout.
 //
+// A seed fixes the settings, the steps and the faults. Go's scheduler still
+// orders what happens at one instant, so a replay repeats the seed until it fails.
+//
 //	go test ./internal/engine/simulation -seeds 20000   many seeds
-//	go test ./internal/engine/simulation -seed 17 -v    replay one, with its log
+//	go test ./internal/engine/simulation -seed 17       replay one, and print its story
 package simulation

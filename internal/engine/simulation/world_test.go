@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
@@ -27,7 +28,7 @@ import (
 var (
 	seeds     = flag.Uint64("seeds", 200, "how many seeds to run")
 	firstSeed = flag.Uint64("first", 1, "the first of them")
-	oneSeed   = flag.Uint64("seed", 0, "replay this seed alone, and print what happens")
+	oneSeed   = flag.Uint64("seed", 0, "replay this seed until it fails, and print what led there")
 )
 
 const (
@@ -36,30 +37,38 @@ const (
 	// recovery is how long after a fault the bucket counts as keeping up again.
 	recovery = 15 * time.Second
 	steps    = 70
+	// replays is how often -seed runs its seed, unless it fails sooner.
+	replays = 100
 )
 
 func TestSimulation(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is small, and collecting it took a third of the time
-	first, count := *firstSeed, *seeds
-	if *oneSeed != 0 {
-		first, count = *oneSeed, 1
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	run := func(seed uint64) bool {
+		return t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { simulate(t, seed) })
 	}
-	for seed := first; seed < first+count; seed++ {
-		if !t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { simulate(t, seed) }) {
-			t.Errorf("replay with: go test ./internal/engine/simulation -seed %d -v", seed)
+	if *oneSeed != 0 {
+		for i := 0; i < replays && run(*oneSeed); i++ {
+		}
+		return
+	}
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		if !run(seed) {
+			t.Errorf("replay with: go test ./internal/engine/simulation -seed %d", seed)
 		}
 	}
 }
 
 func simulate(t *testing.T, seed uint64) {
-	// One thread and seeded ids leave nothing but the seed to decide a run.
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	cryptotest.SetGlobalRandom(t, seed)
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, seed)
 		defer w.tearDown()
 		w.start(w.disks[0])
-		for range steps {
+		for i := range uint64(steps) {
+			// Each step has its own dice, so that how one went does not change what the next are.
+			w.random = rand.New(rand.NewPCG(seed, i+1))
+			synctest.Wait()
 			w.step()
 		}
 		w.finish()
@@ -72,6 +81,7 @@ type world struct {
 	seed    uint64
 	random  *rand.Rand
 	logger  *slog.Logger
+	story   bytes.Buffer
 	options engine.Options
 
 	bucket *membucket.Store
@@ -97,7 +107,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	r := rand.New(rand.NewPCG(seed, 0))
 	w := &world{t: t, seed: seed, random: r, bucket: membucket.New(), logger: slog.New(slog.DiscardHandler)}
 	if *oneSeed != 0 {
-		w.logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+		w.logger = slog.New(slog.NewTextHandler(&w.story, nil))
 	}
 	w.observer = remote.NewClient(w.bucket.Connect(nil), remote.ClientOptions{Logger: w.logger})
 	w.disks = [2]*disk{{"a", memfs.New(0)}, {"b", memfs.New(0)}}
@@ -138,6 +148,9 @@ func (w *world) tearDown() {
 	}
 	w.others.Wait()
 	time.Sleep(4 * lease) // for the requests that are applied late
+	if w.t.Failed() && w.story.Len() > 0 {
+		w.t.Log("\n", &w.story)
+	}
 }
 
 func (w *world) say(format string, args ...any) { w.logger.Info("* " + fmt.Sprintf(format, args...)) }
