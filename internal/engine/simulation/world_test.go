@@ -52,6 +52,9 @@ func TestSimulation(t *testing.T) {
 		}
 		return
 	}
+	if testing.Short() {
+		*seeds = 10
+	}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		if !run(seed) {
 			t.Errorf("replay with: go test ./internal/engine/simulation -seed %d", seed)
