@@ -18,6 +18,8 @@ func main() {
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for a clean stop. A second one kills.
 	context.AfterFunc(ctx, restore)
+	// A closed pipe is then an error to handle, and neither kills a server nor skips a clean-up.
+	signal.Ignore(syscall.SIGPIPE)
 	os.Exit(cli.Run(ctx, cli.Process{
 		Args: os.Args[1:], Environ: os.Environ(), Version: version,
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,

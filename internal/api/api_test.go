@@ -46,6 +46,26 @@ func FuzzParsedRecordsAreStable(f *testing.F) {
 	})
 }
 
+func FuzzScanningAgreesWithDecoding(f *testing.F) {
+	const head = `{"partition":1,"offset":20,"epoch":-1,"timestamp":0,"key":`
+	for _, rest := range []string{
+		`null,"value":"","headers":[]}`, `"é","value":"\t\"\\","headers":[{"key":"a","value":null},{"key":"","value":"b"}]}` + "\n",
+		`"\ud800","value":null,"headers":[]}`, "\"\xff\",\"value\":\"\x01\",\"headers\":[]}", `null,"value":null,"headers":[{"key":null,"value":null}]}`,
+	} {
+		f.Add([]byte(head + rest))
+	}
+	if _, ok := scanRecord(Record{Record: record.Record{Value: []byte("a\n"), Headers: []record.Header{{}}}}.AppendJSON(nil)); !ok {
+		f.Error("the scanner does not read what AppendJSON writes")
+	}
+	f.Fuzz(func(t *testing.T, line []byte) {
+		if scanned, ok := scanRecord(line); ok {
+			if decoded, err := decodeRecord(line); err != nil || !reflect.DeepEqual(scanned, decoded) {
+				t.Errorf("scanned %+v, decoded %+v, %v", scanned, decoded, err)
+			}
+		}
+	})
+}
+
 func TestLooseRecords(t *testing.T) {
 	got, err := ParseRecord([]byte(`{"key": 42, "value": {"n": 1.50}, "headers": {"b": "2", "a": null}, "timestamp": "1970-01-01T01:00:01+01:00"}`))
 	want := Record{Partition: AnyPartition, Record: record.Record{

@@ -20,6 +20,9 @@ const AnyPartition = -1
 // maxHeaders bounds the memory that a short line can demand.
 const maxHeaders = 100_000
 
+// JSON writes each of escapedBytes as a backslash and the matching letter.
+const escapedBytes, escapeLetters = "\"\\\n\r\t", `"\nrt`
+
 // Record is a record and its partition: one line of a read, or of an append
 // with format=records.
 type Record struct {
@@ -63,8 +66,8 @@ func appendBytes(dst []byte, name string, data []byte) []byte {
 			continue
 		}
 		dst, plain = append(dst, data[plain:i]...), i+1
-		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
-			dst = append(dst, '\\', `"\nrt`[short])
+		if short := strings.IndexByte(escapedBytes, c); short >= 0 {
+			dst = append(dst, '\\', escapeLetters[short])
 		} else {
 			dst = fmt.Appendf(dst, `\u%04x`, c)
 		}
@@ -93,7 +96,14 @@ type line struct {
 
 // ParseRecord reads what AppendJSON writes, and the looser forms that people
 // write. The result shares no memory with data.
-func ParseRecord(data []byte) (r Record, err error) {
+func ParseRecord(data []byte) (Record, error) {
+	if r, ok := scanRecord(data); ok {
+		return r, nil
+	}
+	return decodeRecord(data)
+}
+
+func decodeRecord(data []byte) (r Record, err error) {
 	var l line
 	if err := Decode(data, &l); err != nil {
 		return r, err

@@ -2,6 +2,10 @@ package auth
 
 import (
 	"bytes"
+	"crypto/pbkdf2"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -124,6 +128,47 @@ func TestSASL(t *testing.T) {
 	}
 	if _, err := a.NewConversation("GSSAPI"); !errors.Is(err, ErrMechanism) {
 		t.Errorf("GSSAPI: got %v", err)
+	}
+}
+
+func TestSCRAMFinalMessages(t *testing.T) {
+	a := newAuthenticator(t)
+	for _, c := range []struct {
+		name, format string // of the final message, from the nonce that the server sent
+		ok           bool
+	}{
+		{"as in RFC 5802", "c=biws,r=%s", true},
+		{"with the client's nonce twice", "c=biws,r=mine%s", true},
+		{"with an extension", "c=biws,r=%s,x=1", true},
+		{"without the server's nonce", "c=biws,r=mine%.0s", false},
+		{"with more after the nonce", "c=biws,r=%sx", false},
+		{"with another header", "c=eSws,r=%s", false},
+	} {
+		conversation, err := a.NewConversation(scramSHA256)
+		if err != nil {
+			t.Fatal(err)
+		}
+		challenge, _, err := conversation.Step([]byte("n,,n=app,r=mine"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		fields := strings.Split(string(challenge), ",")
+		salt, saltErr := base64.StdEncoding.DecodeString(fields[1][2:])
+		salted, err := pbkdf2.Key(sha256.New, password, salt, scramIterations, sha256.Size)
+		if err := errors.Join(saltErr, err); err != nil {
+			t.Fatal(err)
+		}
+		final := fmt.Sprintf(c.format, fields[0][2:])
+		proof := sign(sha256.New, salted, "Client Key")
+		stored := sha256.Sum256(proof)
+		subtle.XORBytes(proof, proof, sign(sha256.New, stored[:], "n=app,r=mine,"+string(challenge)+","+final))
+		message := []byte(final + ",p=" + base64.StdEncoding.EncodeToString(proof))
+		if _, user, err := conversation.Step(message); (user != nil) != c.ok || (err == nil) != c.ok {
+			t.Errorf("%s: got %v, %v", c.name, user, err)
+		}
+		if _, user, _ := conversation.Step(message); user != nil {
+			t.Errorf("%s: a finished conversation goes on", c.name)
+		}
 	}
 }
 

@@ -1,8 +1,6 @@
 package auth
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,9 +16,6 @@ const (
 	plain       = "PLAIN"
 	scramSHA256 = "SCRAM-SHA-256"
 	scramSHA512 = "SCRAM-SHA-512"
-
-	// scramIterations is Kafka's default, and the least that its clients accept.
-	scramIterations = 4096
 )
 
 // Conversation is the server's side of one SASL exchange.
@@ -46,9 +41,9 @@ func (a *Authenticator) NewConversation(mechanism string) (Conversation, error) 
 	}
 	switch mechanism {
 	case scramSHA256:
-		return a.newSCRAM(scram.SHA256)
+		return &scramConversation{auth: a, hash: scram.SHA256}, nil
 	case scramSHA512:
-		return a.newSCRAM(scram.SHA512)
+		return &scramConversation{auth: a, hash: scram.SHA512}, nil
 	}
 	return plainConversation{a}, nil
 }
@@ -66,39 +61,3 @@ func (c plainConversation) Step(message []byte) ([]byte, *User, error) {
 
 // actsAsSelf refuses SASL's way of logging in as one user on behalf of another.
 func actsAsSelf(actAs, name string) bool { return actAs == "" || actAs == name }
-
-type scramConversation struct {
-	auth   *Authenticator
-	server *scram.ServerConversation
-}
-
-// newSCRAM derives keys at each login, for real users and strangers alike, so
-// neither the salt nor the delay tells them apart. Like Kafka, it takes
-// passwords as they are, without SASLprep.
-func (a *Authenticator) newSCRAM(hash scram.HashGeneratorFcn) (Conversation, error) {
-	server, err := hash.NewServer(func(name string) (scram.StoredCredentials, error) {
-		client, err := hash.NewClientUnprepped(name, a.find(name).password.Reveal(), "")
-		if err != nil {
-			return scram.StoredCredentials{}, err
-		}
-		salt := hmac.New(sha256.New, []byte(a.saltKey))
-		salt.Write([]byte(name))
-		return client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: string(salt.Sum(nil)), Iters: scramIterations})
-	})
-	if err != nil {
-		return nil, err
-	}
-	return scramConversation{a, server.NewConversation()}, nil
-}
-
-func (c scramConversation) Step(message []byte) ([]byte, *User, error) {
-	// The library's errors quote the client's message, which may hold a password.
-	reply, err := c.server.Step(string(message))
-	if err != nil || !actsAsSelf(c.server.AuthzID(), c.server.Username()) {
-		return nil, nil, ErrCredentials
-	}
-	if !c.server.Valid() {
-		return []byte(reply), nil, nil
-	}
-	return []byte(reply), c.auth.find(c.server.Username()).user, nil
-}

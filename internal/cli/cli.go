@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +29,7 @@ const (
 	exitUnavailable = 4
 	exitDenied      = 5
 	exitInterrupted = 130
+	exitBrokenPipe  = 141
 )
 
 // Process is everything that a command takes from the process that it runs in.
@@ -89,6 +92,8 @@ func Run(ctx context.Context, p Process) int {
 	case !a.started:
 		a.notify("%v\nUsage: %s\nRun \"%s --help\" for more.", err, cmd.UseLine(), cmd.CommandPath())
 		return exitUsage
+	case closedByReader(err):
+		return exitBrokenPipe
 	case errors.Is(err, context.Canceled) && ctx.Err() != nil:
 		a.notify("%s", strings.Replace(err.Error(), context.Canceled.Error(), "interrupted", 1))
 		return exitInterrupted
@@ -97,6 +102,12 @@ func Run(ctx context.Context, p Process) int {
 		a.notify("%v", err)
 	}
 	return exitCode(err)
+}
+
+// closedByReader reports whether the output went to a program, such as head, that has had enough.
+func closedByReader(err error) bool {
+	write, ok := errors.AsType[*os.PathError](err)
+	return ok && errors.Is(write, syscall.EPIPE)
 }
 
 // parent returns a command that only holds others.

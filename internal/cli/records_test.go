@@ -169,3 +169,21 @@ func TestConsumeFromSlots(t *testing.T) {
 	offline(t, "consume t --bucket", filepath.Join(bucket, "0")).prints("slot 0\n")
 	offline(t, "consume t --slot 3 --bucket", bucket).exits(exitNotFound)
 }
+
+func TestAClosedPipeEndsAReadQuietlyAndCleansUp(t *testing.T) {
+	s := startServer(t, "")
+	s.pipe("a", "produce t").exits(exitOK)
+	s.stop()
+	scratch := t.TempDir()
+	t.Setenv("TMPDIR", scratch)
+	reader, writer, err := os.Pipe()
+	check(t, err)
+	defer writer.Close()
+	check(t, reader.Close())
+
+	var stderr output
+	code := Run(t.Context(), Process{Args: []string{"consume", "t", "--bucket", s.bucket}, Stdout: writer, Stderr: &stderr})
+	if left, err := os.ReadDir(scratch); code != exitBrokenPipe || stderr.String() != "" || len(left) > 0 || err != nil {
+		t.Errorf("exit code %d, %q, and left %v, %v", code, &stderr, left, err)
+	}
+}

@@ -38,7 +38,7 @@ func (l *loader) readFile() error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case located && syntax.Mark.Line > 0:
-			return fmt.Errorf("%s:%d: %s", l.file, syntax.Mark.Line, strings.TrimSpace(syntax.Message+" "+syntax.ContextMsg))
+			return fmt.Errorf("%s:%d: %s; look for a tab, a stray character or wrong indentation here or just above", l.file, syntax.Mark.Line, syntax.Message)
 		case err != nil:
 			return fmt.Errorf("%s: %w", l.file, err)
 		}
