@@ -6,6 +6,7 @@ RUN ?= .
 FUZZTIME ?= 30s
 KILL_ROUNDS ?= 200
 WIPE_ROUNDS ?= 50
+SEEDS ?= 20000
 
 .PHONY: test race lint testbed itest fuzz soak bench
 
@@ -38,8 +39,11 @@ fuzz:
 	done
 
 soak:
+	go test -count=1 -timeout 0 ./internal/engine/simulation -seeds $(SEEDS) -mutants
 	ITEST_REQUIRE=1 go test -count=1 -v -timeout 0 -run 'TestKillUnderLoad' ./itest \
 		-kill-rounds $(KILL_ROUNDS) -wipe-rounds $(WIPE_ROUNDS)
 
 bench:
-	ITEST_REQUIRE=1 go test -run '^$$' -bench '$(RUN)' -benchtime 1x -timeout 0 ./itest/bench
+	mkdir -p .testbed/bench
+	ITEST_REQUIRE=1 go test -v -run '^$$' -bench '$(RUN)' -benchtime 1x -timeout 0 ./itest/bench -out '$(CURDIR)/.testbed/bench'
+	ITEST_REQUIRE=1 go test -run '^$$' -bench CompactionOnMinIO -benchtime 1x -timeout 0 ./retention -keys 20000000

@@ -28,7 +28,25 @@ var codecNames = []string{"none", "gzip", "snappy", "lz4", "zstd"}
 
 func TestClients(t *testing.T) {
 	t.Parallel()
-	addr := startBroker(t)
+	testEachClient(t, startBroker(t))
+}
+
+// Clients check positions against leader epochs, and some slips show only once the epoch is not 0.
+func TestClientsInALaterEpoch(t *testing.T) {
+	t.Parallel()
+	node := testbed.StartNode(t, eagerTiering, "topics: {earlier: {}}")
+	dialBroker(t, node.Kafka).append("earlier", "r", 1)
+	node.Kill()
+	node.Start()
+	topics, err := dialBroker(t, node.Kafka).admin.ListTopics(patient(t), "earlier")
+	mustSucceed(t, err)
+	if epoch := topics["earlier"].Partitions[0].LeaderEpoch; epoch <= 0 {
+		t.Fatalf("the leader epoch is %d after a kill", epoch)
+	}
+	testEachClient(t, node.Kafka)
+}
+
+func testEachClient(t *testing.T, addr string) {
 	all := []string{"default", "gzip", "snappy", "lz4", "zstd"}
 	for _, c := range []struct {
 		name string
