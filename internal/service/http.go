@@ -15,6 +15,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/internal/httpapi"
+	"github.com/tierlog/tierlog/internal/statuspage"
 )
 
 const (
@@ -31,6 +32,7 @@ func (n *node) startHTTP() (net.Addr, error) {
 		Auth: n.auth, Logger: n.Logger, Loopback: config.IsLoopback(c.Listen.HTTP),
 		MaxBodyBytes: c.Limits.HTTPBodyBytes, MaxInFlightBytes: c.Limits.InFlightBytes,
 		Version: n.Version, BucketURL: c.Remote.Location.String(), Slots: c.Remote.Slots,
+		Metrics: n.metrics, Page: statuspage.Handler(),
 	})
 	n.web = n.newHTTPServer(n.api)
 	address, err := n.serveHTTP(n.web, "listen.http", c.Listen.HTTP, n.tls)

@@ -19,6 +19,7 @@ import (
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/httpapi"
 	"github.com/tierlog/tierlog/internal/kafka"
+	"github.com/tierlog/tierlog/internal/metrics"
 )
 
 // requestShare is the part of stop_timeout that requests in flight get to
@@ -43,6 +44,7 @@ type node struct {
 	sideDoors []*http.Server
 	engine    *engine.Engine
 	kafka     *kafka.Server
+	metrics   *metrics.Metrics
 
 	// fail stops the node because a listener has failed.
 	fail context.CancelCauseFunc
@@ -55,7 +57,7 @@ type listenerError struct{ error }
 // only if that is why it stopped, and every record is in the bucket.
 func Run(ctx context.Context, c config.Config, o Options) error {
 	began := time.Now()
-	n := &node{Options: o, config: c}
+	n := &node{Options: o, config: c, metrics: metrics.New(o.Version)}
 	ctx, n.fail = context.WithCancelCause(ctx)
 	defer n.fail(nil)
 	for _, warning := range c.Warnings {
@@ -76,6 +78,8 @@ func Run(ctx context.Context, c config.Config, o Options) error {
 		}
 		return err
 	}
+	stopSampling := n.metrics.Watch(n.engine)
+	defer stopSampling()
 	kafkaAddress, err := n.startKafka()
 	if err != nil {
 		return errors.Join(err, n.stop())
@@ -136,6 +140,7 @@ func (n *node) openEngine(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	options.Observer = n.metrics.Observer
 	if n.engine, err = engine.Open(ctx, options); err != nil {
 		return err
 	}

@@ -1,0 +1,131 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"github.com/tierlog/tierlog/internal/engine"
+)
+
+const (
+	lagInterval = 5 * time.Second
+	// maxLagWait bounds a sample's wait for the bucket. The previous sample then stands.
+	maxLagWait = 5 * time.Second
+	// maxLagSeries bounds the pairs of group and topic that are reported.
+	maxLagSeries = 500
+	// maxGroupLabelBytes bounds the part of a label that comes from a group's name.
+	maxGroupLabelBytes = 200
+)
+
+var (
+	consumerLag = gauge("tierlog_consumer_lag_records", "Retained offsets of a topic beyond a group's commits.", "group", "topic")
+	omittedLags = gauge("tierlog_consumer_lag_omitted_series", "Pairs of group and topic left out because others lag more.")
+	lagAge      = gauge("tierlog_consumer_lag_age_seconds", "Time since consumer lag was last sampled.")
+)
+
+type groupLag struct {
+	group, topic string
+	records      int64
+}
+
+type lagSample struct {
+	taken   time.Time
+	lags    []groupLag
+	omitted int
+}
+
+// A lagSampler reads commits apart from scrapes, because they may be in the bucket alone.
+type lagSampler struct {
+	engine *engine.Engine
+	latest atomic.Pointer[lagSample]
+}
+
+func newLagSampler(e *engine.Engine) *lagSampler {
+	s := &lagSampler{engine: e}
+	s.latest.Store(&lagSample{taken: time.Now()})
+	return s
+}
+
+func (s *lagSampler) collect(out scrape) {
+	sample := s.latest.Load()
+	for _, lag := range sample.lags {
+		out.add(consumerLag, float64(lag.records), lag.group, lag.topic)
+	}
+	out.add(omittedLags, float64(sample.omitted))
+	out.add(lagAge, time.Since(sample.taken).Seconds())
+}
+
+func (s *lagSampler) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(lagInterval):
+		}
+		// A failure shows as the age of the sample.
+		if sample, err := s.sample(ctx); err == nil {
+			s.latest.Store(sample)
+		}
+	}
+}
+
+func (s *lagSampler) sample(ctx context.Context) (*lagSample, error) {
+	ctx, cancel := context.WithTimeout(ctx, maxLagWait)
+	defer cancel()
+	groups, err := s.engine.Offsets().Groups(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var lags []groupLag
+	for _, group := range groups {
+		commits, err := s.engine.Offsets().Fetch(ctx, group)
+		if err != nil {
+			return nil, err
+		}
+		label, byTopic := groupLabel(group), map[string]int64{}
+		for _, commit := range commits {
+			if records, known := s.lag(commit); known {
+				byTopic[commit.Topic] += records
+			}
+		}
+		for topic, records := range byTopic {
+			lags = append(lags, groupLag{label, topic, records})
+		}
+	}
+	slices.SortFunc(lags, func(a, b groupLag) int {
+		return cmp.Or(cmp.Compare(b.records, a.records), cmp.Compare(a.group, b.group), cmp.Compare(a.topic, b.topic))
+	})
+	kept := min(len(lags), maxLagSeries)
+	return &lagSample{taken: time.Now(), lags: slices.Clone(lags[:kept]), omitted: len(lags) - kept}, nil
+}
+
+func (s *lagSampler) lag(commit engine.Commit) (records int64, known bool) {
+	topic, err := s.engine.Topic(commit.Topic)
+	if err != nil {
+		return 0, false
+	}
+	log, err := topic.Partition(commit.Partition)
+	if err != nil {
+		return 0, false
+	}
+	status := log.Status()
+	return max(0, status.End-max(commit.Offset, status.Start)), status.Loaded
+}
+
+// groupLabel returns the name if that is short UTF-8 without an ellipsis. Any
+// other gets an ellipsis and a hash, so that no two groups share a label: one
+// invalid or repeated series would fail the whole scrape.
+func groupLabel(name string) string {
+	if len(name) <= maxGroupLabelBytes && utf8.ValidString(name) && !strings.Contains(name, "…") {
+		return name
+	}
+	hash := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("%s…%x", strings.ToValidUTF8(name[:min(len(name), maxGroupLabelBytes)], ""), hash[:8])
+}
