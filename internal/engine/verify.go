@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/manifest"
+)
+
+// This file tells tools that work on a stopped node where its files are, and
+// what its settings come to.
+
+// Resolved returns the options with the defaults filled in, except for those
+// that depend on the volumes.
+func (o Options) Resolved() (Options, error) { return o.withDefaults() }
+
+// SettingsOf returns the settings that a node with these options gives a topic.
+func (o Options) SettingsOf(t manifest.Topic) (settings.Topic, error) {
+	defaults, err := settings.Defaults().With(o.TopicDefaults)
+	if err != nil {
+		return defaults, err
+	}
+	return (&Engine{defaults: defaults}).resolve(t.Name, t.Settings)
+}
+
+// KeepEverything returns the settings under which a topic never drops a record.
+func KeepEverything() settings.Overrides {
+	return settings.Overrides{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1", "retention.records": "-1"}
+}
+
+// LockFile returns the file by which a process holds a data directory.
+func LockFile(dataDir string) string { return filepath.Join(dataDir, lockName) }
+
+// AsideDir returns where a data directory keeps what cannot be used.
+func AsideDir(dataDir string) string { return filepath.Join(dataDir, asideDirName) }
+
+// PartitionName returns the name of a partition's directory.
+func PartitionName(topic string, n int32) string { return partitionName(topic, n) }
+
+// SplitPartitionName undoes PartitionName.
+func SplitPartitionName(name string) (topic string, n int32, ok bool) {
+	i := strings.LastIndexByte(name, '-')
+	number, err := strconv.ParseUint(name[i+1:], 10, 31)
+	if i <= 0 || err != nil {
+		return "", 0, false
+	}
+	return name[:i], int32(number), partitionName(name[:i], int32(number)) == name
+}
