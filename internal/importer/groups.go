@@ -1,0 +1,154 @@
+package importer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/record"
+)
+
+// Kafka's newest versions of a commit's key and value. Keys of higher versions
+// are other kinds of record, such as a group's members.
+const (
+	commitKeyVersion   = 1
+	commitValueVersion = 4
+)
+
+// Group is a consumer group's positions in the imported partitions.
+type Group struct {
+	Name    string    `json:"name"`
+	Commits []*Commit `json:"commits"`
+}
+
+// Commit is a group's position in one partition.
+type Commit struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Offset    int64  `json:"offset"`
+	// Kept says that the node already has a position, which stays.
+	Kept bool `json:"kept"`
+
+	metadata string
+}
+
+type commitKey struct {
+	group, topic string
+	partition    int32
+}
+
+// readGroups finds the last committed offset of each group in each of the plan's partitions.
+func (p *Plan) readGroups(ctx context.Context, offsets *Topic) error {
+	p.GroupsRefused = offsets.Refused
+	for _, note := range offsets.Notes {
+		p.Notes = append(p.Notes, fmt.Sprintf("%s: %s", offsets.Name, note))
+	}
+	partitions := map[string]*Partition{}
+	for _, t := range p.Topics {
+		for _, part := range t.Partitions {
+			partitions[part.name()] = part
+		}
+	}
+	commits := map[commitKey]*Commit{}
+	for _, part := range offsets.Partitions {
+		found := map[commitKey]*Commit{}
+		err := part.eachRecord(ctx, func(r record.Record) error { return applyCommit(r, partitions, found) })
+		if refusal, ok := errors.AsType[refusal](err); ok {
+			p.GroupsRefused = append(p.GroupsRefused, fmt.Sprintf("%s: %s", part.name(), refusal))
+			continue
+		} else if err != nil {
+			return err
+		}
+		maps.Copy(commits, found)
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(commits), func(a, b commitKey) int {
+		return cmp.Or(cmp.Compare(a.group, b.group), cmp.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
+	}) {
+		if len(p.Groups) == 0 || p.Groups[len(p.Groups)-1].Name != key.group {
+			p.Groups = append(p.Groups, &Group{Name: key.group})
+		}
+		g := p.Groups[len(p.Groups)-1]
+		g.Commits = append(g.Commits, commits[key])
+	}
+	p.dropRefusedCommits()
+	return nil
+}
+
+func (p *Partition) eachRecord(ctx context.Context, visit func(record.Record) error) error {
+	for b, err := range p.imported(ctx, p.segments) {
+		if err != nil {
+			return err
+		}
+		for r, err := range b.Records() {
+			if err == nil {
+				err = visit(r)
+			}
+			if err != nil {
+				return refusef("the batch at offset %d: %v", b.BaseOffset(), err)
+			}
+		}
+	}
+	return nil
+}
+
+func applyCommit(r record.Record, partitions map[string]*Partition, commits map[commitKey]*Commit) error {
+	var k kmsg.OffsetCommitKey
+	if k.ReadFrom(r.Key) != nil || k.Version < 0 || k.Version > commitKeyVersion {
+		return nil
+	}
+	key, target := commitKey{k.Group, k.Topic, k.Partition}, partitions[engine.PartitionName(k.Topic, k.Partition)]
+	if delete(commits, key); r.Value == nil || target == nil {
+		return nil
+	}
+	var v kmsg.OffsetCommitValue
+	if v.ReadFrom(r.Value) != nil || v.Version < 0 || v.Version > commitValueVersion {
+		return fmt.Errorf("a commit of group %q has an unknown format", k.Group)
+	}
+	// A commit may stem from an earlier topic of the same name.
+	if v.TopicID == [16]byte{} || !target.hasID() || v.TopicID == target.topicID {
+		commits[key] = &Commit{Topic: k.Topic, Partition: k.Partition, Offset: v.Offset, metadata: v.Metadata}
+	}
+	return nil
+}
+
+func (p *Plan) dropRefusedCommits() {
+	refused := map[string]bool{}
+	for _, t := range p.Topics {
+		refused[t.Name] = len(t.Refused) > 0
+	}
+	p.Groups = slices.DeleteFunc(p.Groups, func(g *Group) bool {
+		g.Commits = slices.DeleteFunc(g.Commits, func(c *Commit) bool { return refused[c.Topic] })
+		return len(g.Commits) == 0
+	})
+}
+
+// compare marks the positions that the node has already. They are those of an
+// earlier run, or later ones, so a second import never moves a group back.
+func (g *Group) compare(ctx context.Context, e *engine.Engine) error {
+	have, err := e.Offsets().Fetch(ctx, g.Name)
+	known := map[commitKey]bool{}
+	for _, c := range have {
+		known[commitKey{g.Name, c.Topic, c.Partition}] = true
+	}
+	for _, c := range g.Commits {
+		c.Kept = known[commitKey{g.Name, c.Topic, c.Partition}]
+	}
+	return err
+}
+
+// commit leaves out Kafka's leader epochs, so that the node takes its own from the log.
+func (g *Group) commit(ctx context.Context, e *engine.Engine) error {
+	var commits []engine.Commit
+	for _, c := range g.Commits {
+		if !c.Kept {
+			commits = append(commits, engine.Commit{Topic: c.Topic, Partition: c.Partition, Offset: c.Offset, Epoch: -1, Metadata: c.metadata})
+		}
+	}
+	return e.Offsets().Commit(ctx, g.Name, commits...)
+}
