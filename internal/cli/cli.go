@@ -60,6 +60,9 @@ func (a *app) commands() []*cobra.Command {
 		a.groupCommand(),
 		a.statusCommand(),
 		a.flushCommand(),
+		a.verifyCommand(),
+		a.dumpCommand(),
+		a.importCommand(),
 		a.configCommand(),
 		a.versionCommand(),
 	}
