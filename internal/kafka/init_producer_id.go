@@ -12,7 +12,7 @@ import (
 
 const noTransactions = "tierlog does not support transactions: unset transactional.id"
 
-// errNoTransactions has the one code that no client retries.
+// errNoTransactions has a code that clients stop at, librdkafka included.
 var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, noTransactions)
 
 // refuseTransactions returns the error that tells this client most. Java's

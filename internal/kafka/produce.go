@@ -142,9 +142,9 @@ func (c *conn) appendBatch(r *produceRequest, topic *engine.Topic, partition int
 		return r.refusal
 	case topic.Internal:
 		return engine.ErrInternalTopic
-	case len(batch) == 0:
-		return refuse(kerr.InvalidRecord, "a partition needs one record batch, and has none")
-	case r.version < produceZstd && len(batch) >= record.HeaderSize && batch.Codec() == record.Zstd:
+	case len(batch) < record.HeaderSize || len(batch) < batch.Size():
+		return refuse(kerr.InvalidRecord, "a partition needs one whole record batch, in the format of Kafka 0.11 and later")
+	case r.version < produceZstd && batch.Codec() == record.Zstd:
 		return refuse(kerr.UnsupportedCompressionType, "zstd needs Produce v%d or later", produceZstd)
 	}
 	c.batch[0] = batch

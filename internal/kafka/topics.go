@@ -66,7 +66,7 @@ func (c *conn) ledPartition(topic *engine.Topic, partition, epoch int32) (*tieri
 		return nil, err
 	}
 	switch current := c.engine.LeaderEpoch(); {
-	case epoch == noEpoch || epoch == current:
+	case epoch < 0 || epoch == current:
 		return log, nil
 	case epoch < current:
 		return nil, kerr.FencedLeaderEpoch
@@ -76,12 +76,18 @@ func (c *conn) ledPartition(topic *engine.Topic, partition, epoch int32) (*tieri
 }
 
 // endOfEpoch returns the greatest epoch up to the one asked for, and where it
-// ends. It knows nothing of an epoch that has yet to begin.
+// ends. As in Kafka, none ends below the log start, and one that has yet to
+// begin is unknown.
 func (c *conn) endOfEpoch(ctx context.Context, log *tiering.Log, epoch int32) (int32, int64, error) {
 	if epoch < 0 || epoch > c.engine.LeaderEpoch() {
 		return noEpoch, noOffset, nil
 	}
-	return log.EndOfEpoch(ctx, epoch)
+	bounds, err := log.Bounds(ctx)
+	if err != nil {
+		return noEpoch, noOffset, err
+	}
+	found, end, err := log.EndOfEpoch(ctx, epoch)
+	return found, max(end, bounds.Start), err
 }
 
 // partitionWork runs the parts of one request that may each wait for the bucket.
