@@ -54,6 +54,17 @@ func (l *Log) Roll() error { return l.rollIf(false) }
 // RollIfDue rolls if the active segment's first append is segment.ms old.
 func (l *Log) RollIfDue() error { return l.rollIf(true) }
 
+// Backdate makes the active segment at least as old as t, for records that were
+// first appended elsewhere. The next checkpoint keeps it.
+func (l *Log) Backdate(t time.Time) {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.active()
+	s.FirstAppend = min(s.FirstAppend, t.UnixMilli())
+}
+
 func (l *Log) rollIf(onlyAged bool) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()

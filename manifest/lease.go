@@ -13,6 +13,9 @@ import (
 // NoSlot is the slot of a store that lies directly under its prefix.
 const NoSlot = -1
 
+// minStall is the least that counts as a stall of the bucket, however short the lease.
+const minStall = 2 * time.Second
+
 // SlotClient returns a client for the store in a slot.
 func SlotClient(c *remote.Client, slot int) *remote.Client {
 	if slot == NoSlot {
@@ -51,7 +54,9 @@ type Lease struct {
 type watch struct {
 	Lease
 	since time.Time // when version was first read, with no failed read since
-	alive bool      // the holder has been seen to renew
+	// proven is when this process last wrote to the bucket, if it has since then.
+	proven time.Time
+	alive  bool // the holder has been seen to renew
 }
 
 // Acquire waits as a standby until a store is free, and claims it. A failed
@@ -68,7 +73,7 @@ func Acquire(ctx context.Context, c Contender) (*Lease, error) {
 	displaced := false
 	for {
 		for i := range watches {
-			if err := watches[i].read(ctx); err != nil {
+			if err := watches[i].look(ctx, c.Lease); err != nil {
 				return nil, err
 			}
 		}
@@ -106,7 +111,7 @@ func (c Contender) choose(watches []watch, now time.Time) (free *watch, own bool
 	if w := first(func(w watch) bool { return slices.Contains(c.Claims, w.node.Claim) }); w != nil {
 		return w, true
 	}
-	if w := first(func(w watch) bool { return w.used() && (w.node.Released || now.Sub(w.since) >= c.Lease) }); w != nil {
+	if w := first(func(w watch) bool { return w.used() && (w.node.Released || w.expired(c.Lease, now)) }); w != nil {
 		return w, false
 	}
 	if first(func(w watch) bool { return w.used() && !w.alive }) != nil {
@@ -116,6 +121,31 @@ func (c Contender) choose(watches []watch, now time.Time) (free *watch, own bool
 }
 
 func (w watch) used() bool { return w.version != "" }
+
+// expired reports whether the holder has let a whole lease pass, the last third
+// of it after the bucket was seen to take writes.
+func (w watch) expired(lease time.Duration, now time.Time) bool {
+	return now.Sub(w.since) >= lease && w.proven.After(w.since) && now.Sub(w.proven) >= lease/3
+}
+
+// look reads the record, and tries a write if the holder is overdue. A holder
+// is not to blame for silence while the bucket stalls or refuses writes.
+func (w *watch) look(ctx context.Context, lease time.Duration) error {
+	began := time.Now()
+	if err := w.read(ctx); err != nil {
+		return err
+	}
+	if w.used() && !w.proven.After(w.since) && time.Since(w.since) >= lease*2/3 {
+		if err := w.client.Probe(ctx); err != nil {
+			return err
+		}
+		w.proven = time.Now()
+	}
+	if time.Since(began) > max(lease/3, minStall) {
+		w.since = time.Now()
+	}
+	return nil
+}
 
 func (w *watch) read(ctx context.Context) error {
 	node, version, err := readDocument[Node](ctx, w.client, nodeKey)

@@ -155,6 +155,14 @@ func (p *Partition) NewKey(base int64) (key string, done func()) {
 	}
 }
 
+// Reserved reports whether a key from NewKey is still in use by its upload.
+func (p *Partition) Reserved(key string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, reserved := p.reserved[key]
+	return reserved
+}
+
 // commit queues a change and returns its outcome. Whoever gets the turn commits
 // all that are queued, which may leave nothing for those behind it to do.
 func (p *Partition) commit(keys []string, apply func(*draft) error) error {

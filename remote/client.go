@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 )
 
@@ -43,14 +42,13 @@ type Client struct {
 	options ClientOptions
 	prefix  string // empty, or ends in a slash
 	backoff *backoff
-	probed  *atomic.Bool
 }
 
 // NewClient returns a client of b. It makes no request.
 func NewClient(b Bucket, o ClientOptions) *Client {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.StallTimeout = cmp.Or(o.StallTimeout, defaultStallTimeout)
-	return &Client{bucket: b, options: o, backoff: new(backoff), probed: new(atomic.Bool)}
+	return &Client{bucket: b, options: o, backoff: new(backoff)}
 }
 
 // Sub returns a client whose keys are relative to the folder prefix. It shares

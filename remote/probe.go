@@ -26,15 +26,11 @@ var probeKey = regexp.MustCompile(`^` + probePrefix + `[A-Z2-7]{26,}-(kept|swapp
 // Probe checks in three round trips that the bucket can be written, read by
 // range, listed and deleted from, and, unless NoFencing is set, that it honours
 // conditional writes. A bucket that will not do gives ErrDenied or
-// ErrMisconfigured and the cause; any other error is transient. Once a probe has
-// passed, later calls make no request.
+// ErrMisconfigured and the cause; any other error is transient.
 //
 // Each probe uses keys of its own and deletes them, so any number of processes
 // may probe one prefix at once.
 func (c *Client) Probe(ctx context.Context) error {
-	if c.probed.Load() {
-		return nil
-	}
 	id := probePrefix + rand.Text()
 	p := &probe{client: c, kept: id + "-kept", swapped: id + "-swapped"}
 	err := p.run(ctx)
@@ -51,7 +47,6 @@ func (c *Client) Probe(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("probe of the bucket: %w", err)
 	}
-	c.probed.Store(true)
 	return nil
 }
 

@@ -3,6 +3,7 @@ package tiering
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tierlog/tierlog/manifest"
@@ -42,23 +43,31 @@ func (l *Log) collect() error {
 	return claimed.Collect(l.ctx)
 }
 
-// sweep clears what crashes have left outside the partitions' manifests, and
-// has those look for orphans once a day.
+// orphaned has the bucket swept for what a failed upload may have left.
+func (l *Log) orphaned() {
+	l.sweepDue.Store(true)
+	l.m.sweepDue.Store(true)
+}
+
+// sweep clears what crashes and failures have left outside the partitions'
+// manifests, and has those look for orphans once a day.
 func (m *Manager) sweep() {
-	for wait := m.o.CheckInterval; sleep(m.ctx, wait, nil); {
-		if err := errors.Join(m.sweepTails(), m.abortUploads()); err != nil {
-			if m.ctx.Err() == nil {
-				m.o.Logger.Warn("the sweep failed and will be retried", "error", err)
+	m.sweepDue.Store(true)
+	daily := time.Now().Add(sweepInterval)
+	for sleep(m.ctx, m.o.CheckInterval, nil) {
+		if time.Now().After(daily) {
+			daily = time.Now().Add(sweepInterval)
+			for _, l := range m.all() {
+				l.orphaned()
 			}
-			wait = max(m.o.CheckInterval, failureRepeat)
+		}
+		if !m.sweepDue.Swap(false) {
 			continue
 		}
-		if wait == sweepInterval {
-			for _, l := range m.all() {
-				l.sweepDue.Store(true)
-			}
+		if err := errors.Join(m.sweepTails(), m.abortUploads()); err != nil && m.ctx.Err() == nil {
+			m.o.Logger.Warn("the sweep failed and will be retried", "error", err)
+			m.sweepDue.Store(true)
 		}
-		wait = sweepInterval
 	}
 }
 
@@ -87,7 +96,13 @@ func (m *Manager) sweepTails() error {
 func (m *Manager) abortUploads() error {
 	return m.o.Client.AbortUploads(m.ctx, "topics/", func(key string) bool {
 		epoch, ok := manifest.KeyEpoch(key)
-		return ok && epoch < m.keeper.Load().epoch
+		if own := m.keeper.Load().epoch; !ok || epoch != own {
+			return ok && epoch < own
+		}
+		return !slices.ContainsFunc(m.all(), func(l *Log) bool {
+			claimed := l.claimed.Load()
+			return claimed != nil && claimed.Reserved(key)
+		})
 	})
 }
 

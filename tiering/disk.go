@@ -35,9 +35,12 @@ func newDiskGuard(m *Manager, limit int64) *diskGuard {
 	return &diskGuard{m: m, limit: limit, wake: newSignal()}
 }
 
-func (g *diskGuard) used() int64 { return g.m.shared.Used.Load() + g.aside.Load() }
+func (g *diskGuard) used() int64 { return g.m.shared.Used.Load() }
 
-func (g *diskGuard) pressed() bool { return g.used() > g.limit/100*diskHighMark }
+// mark returns a percentage of the room that segments have.
+func (g *diskGuard) mark(percent int64) int64 { return max(0, g.limit-g.aside.Load()) * percent / 100 }
+
+func (g *diskGuard) pressed() bool { return g.used() > g.mark(diskHighMark) }
 
 func (g *diskGuard) squeeze() {
 	g.squeezed.Store(true)
@@ -46,21 +49,21 @@ func (g *diskGuard) squeeze() {
 
 // admit returns once there is room for an append.
 func (g *diskGuard) admit(ctx context.Context, size int64) error {
-	if g.used()+size <= g.limit/100*diskHighMark {
+	if g.used()+size <= g.mark(diskHighMark) {
 		return nil
 	}
 	g.wake.send()
-	for deadline := time.Now().Add(roomPatience); g.used()+size > g.limit; {
-		if size > g.limit || time.Now().After(deadline) {
-			return fmt.Errorf("%w: the hot tier holds %d of its %d bytes", ErrDiskFull, g.used(), g.limit)
+	for deadline := time.Now().Add(roomPatience); g.used()+size > g.mark(100); {
+		if size > g.mark(100) || time.Now().After(deadline) {
+			return fmt.Errorf("%w: of %d bytes, segments take %d and %d are set aside", ErrDiskFull, g.limit, g.used(), g.aside.Load())
 		}
-		if g.used() <= g.limit/100*diskHighMark {
+		if g.used() <= g.mark(diskHighMark) {
 			g.squeeze() // an append so large that the usual marks leave no room for it
 		}
 		if !sleep(ctx, roomRecheck, nil) {
 			return ctx.Err()
 		}
-		if g.used()+size <= g.limit {
+		if g.used()+size <= g.mark(100) {
 			break
 		}
 		if err := g.m.o.Client.Health(); err != nil {
@@ -76,7 +79,7 @@ func (g *diskGuard) run() {
 		case g.squeezed.Swap(false):
 			g.makeRoom(0)
 		case g.pressed():
-			g.makeRoom(g.limit / 100 * diskLowMark)
+			g.makeRoom(g.mark(diskLowMark))
 		default:
 			continue
 		}
@@ -95,13 +98,13 @@ func (g *diskGuard) makeRoom(target int64) {
 	var tiered, active []candidate
 	var uploading int64
 	for _, l := range g.m.all() {
-		local, view := l.local.Load(), l.view()
-		if local == nil || view == nil {
+		local := l.local.Load()
+		if local == nil {
 			continue
 		}
-		segments := local.Segments()
+		segments, evictable := local.Segments(), max(l.tieredEnd(), local.Bounds().LogStart)
 		for _, s := range segments[:len(segments)-1] {
-			if s.End <= view.End {
+			if s.End <= evictable {
 				tiered = append(tiered, candidate{l, s})
 			} else {
 				uploading += s.Bytes
@@ -118,7 +121,8 @@ func (g *diskGuard) makeRoom(target int64) {
 	}
 	slices.SortStableFunc(active, func(a, b candidate) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	for _, c := range active {
-		if g.used()-uploading <= target || c.Bytes == 0 {
+		// Segments far below the average are not what fills the disk.
+		if g.used()-uploading <= target || c.Bytes <= target/int64(4*len(active)) {
 			return
 		}
 		c.log.report(c.log.local.Load().Roll())

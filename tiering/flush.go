@@ -24,23 +24,42 @@ func (m *Manager) Flush(ctx context.Context) error {
 			goals[i] = new(local.Bounds())
 		}
 	}
+	var failures []error
 	for i, l := range logs {
-		goal := goals[i]
-		if goal == nil && l.origin != OnDisk {
+		if goals[i] == nil && l.origin != OnDisk {
 			continue
 		}
-		err := l.waitFor(ctx, func() bool {
-			if local := l.local.Load(); goal == nil && local != nil {
-				goal = new(local.Bounds())
-			}
-			return goal != nil && l.shipped.Load() >= goal.End && l.shippedStart.Load() >= goal.LogStart
-		})
-		// A log that was closed while the node runs was deleted.
-		if err != nil && (!errors.Is(err, ErrClosed) || m.ctx.Err() != nil) {
-			return err
+		switch err := l.awaitShipped(ctx, goals[i]); {
+		case err == nil:
+		case ctx.Err() != nil || m.ctx.Err() != nil:
+			return errors.Join(append(failures, err)...)
+		case !errors.Is(err, ErrClosed): // which means that its topic was deleted
+			failures = append(failures, err)
 		}
 	}
-	return nil
+	return errors.Join(failures...)
+}
+
+// awaitShipped returns once the bucket holds a log up to goal, or cannot. A nil
+// goal is where the log turns out to be when it has loaded.
+func (l *Log) awaitShipped(ctx context.Context, goal *hot.Bounds) error {
+	var stuck error
+	err := l.waitFor(ctx, func() bool {
+		if local := l.local.Load(); goal == nil && local != nil {
+			goal = new(local.Bounds())
+		}
+		if goal != nil && l.shipped.Load() >= goal.End && l.shippedStart.Load() >= goal.LogStart {
+			return true
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		stuck = l.stuck
+		return stuck != nil
+	})
+	if stuck != nil {
+		return fmt.Errorf("%s: %w", l.name, stuck)
+	}
+	return err
 }
 
 // describeUnshipped says what a failed drain leaves on the disk alone.

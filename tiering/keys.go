@@ -18,6 +18,11 @@ func (l *Log) Latest(ctx context.Context, key []byte) (newest record.Record, fou
 	if err != nil {
 		return newest, false, err
 	}
+	if l.endUnknown(local) {
+		if _, err := l.attach(ctx); err != nil {
+			return newest, false, err
+		}
+	}
 	keep := func(r record.Record) bool {
 		if hasKey(r, key) && (!found || r.Offset > newest.Offset) {
 			newest, found = cloneRecord(r), true
@@ -28,15 +33,14 @@ func (l *Log) Latest(ctx context.Context, key []byte) (newest record.Record, fou
 	// have grown past the range that was searched, what they added is searched too.
 	for searched := int64(0); ; {
 		b := l.bounds(local)
-		found := func() bool { return found && newest.Offset >= searched }
-		err := l.searchBackward(ctx, local, key, max(searched, b.Start), b, keep, found)
+		err := l.searchBackward(ctx, local, key, max(searched, b.Start), b, keep, func() bool { return found && newest.Offset >= searched })
 		switch {
 		case errors.Is(err, ErrOutOfRange):
-			// Retention overtook the search.
+			newest, found, searched = record.Record{}, false, 0 // retention overtook the search
 		case err != nil:
 			return record.Record{}, false, err
 		case l.bounds(local).Tiered <= b.End:
-			return newest, newest.Key != nil && newest.Offset >= b.Start, nil
+			return newest, found && newest.Offset >= b.Start, nil
 		default:
 			searched = b.End
 		}

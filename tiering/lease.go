@@ -118,6 +118,7 @@ func (m *Manager) deleteTailObjects(ctx context.Context, ids []tailID) {
 		keys[i] = id.key()
 	}
 	if err := m.o.Client.Delete(ctx, keys...); err != nil && ctx.Err() == nil {
+		m.sweepDue.Store(true)
 		m.o.Logger.Warn("tail objects are left for the next sweep", "error", err)
 	}
 }

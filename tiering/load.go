@@ -33,22 +33,32 @@ func (l *Log) open(ctx context.Context) (*hot.Log, error) {
 	if l.ctx.Err() != nil {
 		return nil, l.closedError()
 	}
-	// Only the bucket knows the high watermark of a topic with its durability,
-	// so that is worth waiting for unless the bucket is away.
-	needsBucket := l.bucketDurable() && !l.attached() && l.m.connected.Load() && l.m.o.Client.Health() == nil
-	if local := l.local.Load(); local != nil && !needsBucket {
+	// Where the disk cannot tell the high watermark of a topic with bucket
+	// durability, the bucket is worth waiting for unless it is away.
+	local := l.local.Load()
+	needsBucket := (local == nil || l.endUnknown(local)) && l.bucketDurable() && l.m.connected.Load() && l.m.o.Client.Health() == nil
+	if local != nil && !needsBucket {
 		return local, nil
 	}
 	attempt := l.startLoad()
-	enough := attempt.opened
-	if needsBucket {
-		enough = nil
+	var err error
+	if local == nil {
+		err = l.awaitLoad(ctx, attempt, attempt.opened)
+		if local = l.local.Load(); local == nil {
+			return nil, err
+		}
 	}
-	err := l.awaitLoad(ctx, attempt, enough)
-	if local := l.local.Load(); local != nil && (err == nil || errors.Is(err, ErrUnavailable)) {
-		return local, nil
+	if needsBucket && l.endUnknown(local) {
+		if err = l.awaitLoad(ctx, attempt, nil); err != nil && !errors.Is(err, ErrUnavailable) {
+			return nil, err
+		}
 	}
-	return nil, err
+	return local, nil
+}
+
+// endUnknown reports whether records that readers cannot see may have been acknowledged.
+func (l *Log) endUnknown(local *hot.Log) bool {
+	return !l.attached() && l.bounds(local).End < local.Bounds().End
 }
 
 // attach returns the log's manifest, once the disk agrees with the bucket.
@@ -114,7 +124,9 @@ func (l *Log) startLoad() *load {
 			l.report(err)
 		}
 		l.mu.Lock()
-		attempt.err, attempt.ended = err, time.Now()
+		if attempt.err, attempt.ended = err, time.Now(); err == nil {
+			l.stuck = nil
+		}
 		l.mu.Unlock()
 		close(attempt.done)
 		l.watchers.notify()
@@ -199,7 +211,8 @@ func (l *Log) openCurrent() error {
 	if err != nil || local.Tenure() != mark {
 		return errors.Join(err, local.Close())
 	}
-	l.loadWatermark()
+	l.loadWatermarks()
+	raise(&l.exposed, l.tailEnd())
 	if b := local.Bounds(); b.End > b.Start {
 		l.unshippedSince.Store(time.Now().UnixNano())
 	}

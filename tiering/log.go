@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,15 +66,21 @@ type Log struct {
 	unshippedSince atomic.Int64
 	// exposed is an end that readers may have seen, under another durability or
 	// before a restart. The high watermark does not fall below it.
-	exposed, savedWatermark atomic.Int64
+	exposed atomic.Int64
+	// savedShipped and savedTiered are what the watermark files hold.
+	savedShipped, savedTiered atomic.Int64
 	// suspect is set by damage on the disk: reads below it prefer the bucket.
 	suspect atomic.Int64
+	// copiedAside is the end of the last segment that was copied aside.
+	copiedAside atomic.Int64
 
 	uploadQueued, sweepDue                    atomic.Bool
 	appendedRecords, appendedBytes, readBytes atomic.Int64
 
 	// shippedAt belongs to the shipper, which serves the longest unserved first.
 	shippedAt int64
+	// commits belongs to the worker that is uploading, and counts its commits.
+	commits int
 	// followedAt belongs to whoever is catching up: it is when the manifest was last read.
 	followedAt time.Time
 
@@ -84,6 +91,8 @@ type Log struct {
 	cold     map[int64]error
 	failure  error
 	failedAt time.Time
+	// stuck is a failure that keeps records from the bucket until an operator acts.
+	stuck error
 }
 
 // OpenLog adds a partition. It does no I/O: the log loads in the background,
@@ -125,7 +134,8 @@ func (l *Log) close() error {
 		<-loading.done
 	}
 	if local := l.local.Load(); local != nil {
-		return errors.Join(l.saveWatermark(), local.Close())
+		_ = l.saveWatermarks() // they are hints, and a full disk must not fail a stop
+		return local.Close()
 	}
 	return nil
 }
@@ -152,12 +162,21 @@ func (l *Log) report(err error) {
 		l.m.stop(err)
 		return
 	}
+	defer l.watchers.notify()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if needsOperator(err) {
+		l.stuck = err
+	}
 	if l.failure = err; time.Since(l.failedAt) >= failureRepeat {
 		l.failedAt = time.Now()
 		l.logger().Error("background work failed and will be retried", "error", err)
 	}
+}
+
+func needsOperator(err error) bool {
+	return slices.ContainsFunc([]error{hot.ErrFailed, hot.ErrFormat, manifest.ErrCorrupt, manifest.ErrFormat, manifest.ErrLost, ErrTailDamaged},
+		func(target error) bool { return errors.Is(err, target) })
 }
 
 // view returns the manifest, or nil if the log is not attached to it yet.

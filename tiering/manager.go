@@ -91,8 +91,8 @@ type Manager struct {
 	// writer holds, in a read replica, the writer's record while nobody is reading the tail.
 	writer chan manifest.Node
 	// connected is set once partitions may be compared with the bucket.
-	connected atomic.Bool
-	draining  atomic.Bool
+	connected          atomic.Bool
+	draining, sweepDue atomic.Bool
 	// waiting counts the requests that wait for the bucket; compaction yields to them.
 	waiting atomic.Int32
 	opened  signal
@@ -146,6 +146,7 @@ func NewManager(o Options) (*Manager, error) {
 		m.spawn(m.disk.run)
 		m.spawn(m.warmUp)
 		m.spawn(func() { m.every(tick, (*Log).rollIfDue) })
+		m.spawn(func() { m.every(o.CheckInterval, (*Log).tidy) })
 	}
 	return m, nil
 }
@@ -173,7 +174,6 @@ func (m *Manager) Start() {
 	for range uploadsAtOnce {
 		m.spawn(m.upload)
 	}
-	m.spawn(func() { m.every(m.o.CheckInterval, (*Log).expire) })
 	m.spawn(func() { m.every(m.o.CheckInterval, (*Log).collect) })
 	m.spawn(func() { m.every(m.o.CheckInterval, (*Log).compact) })
 	m.spawn(m.sweep)
@@ -259,7 +259,7 @@ func (m *Manager) LeaderEpoch() int32 { return m.leaderEpoch.Load() }
 // Usage returns the bytes under the data directories, and the cache's figures.
 func (m *Manager) Usage() (int64, remote.CacheStats) {
 	cache := m.cache.Stats()
-	return m.disk.used() + cache.Bytes, cache
+	return m.disk.used() + m.disk.aside.Load() + cache.Bytes, cache
 }
 
 // UnshippedSince returns the time of the oldest change that the bucket lacks, or zero.

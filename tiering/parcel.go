@@ -14,7 +14,8 @@ import (
 type parcel struct {
 	entries []tailEntry
 	data    []byte
-	limit   int
+	// limit and maxEntries say when it is full.
+	limit, maxEntries int
 }
 
 // progress is how far a log is in the bucket once a parcel is.
@@ -24,7 +25,7 @@ type progress struct {
 	complete bool
 }
 
-func (p *parcel) full() bool { return len(p.data) >= p.limit || len(p.entries) >= maxTailEntries/2 }
+func (p *parcel) full() bool { return len(p.data) >= p.limit || len(p.entries) >= p.maxEntries }
 
 func (p *parcel) encode() []byte { return append(encodeTailTable(p.entries), p.data...) }
 
@@ -59,7 +60,7 @@ func (p *parcel) addCarried(l *Log, ranges []offsets) error {
 // addRuns copies a range of a log until the parcel is full, and returns the offset reached.
 func (p *parcel) addRuns(l *Log, logStart int64, r offsets) (int64, error) {
 	local := l.local.Load()
-	epochs := local.Epochs()
+	epochs, segments := local.Epochs(), local.Segments()
 	for r.base < r.end && !p.full() {
 		epoch, epochEnd := epochs.EndOf(epochs.At(r.base), r.end)
 		span, next, err := local.Read(r.base, min(epochEnd, r.end), runBytes)
@@ -78,9 +79,12 @@ func (p *parcel) addRuns(l *Log, logStart int64, r offsets) (int64, error) {
 		if err := checkRun(batches, r.base, next, epoch); err != nil {
 			return r.base, l.locateDamage(r.base, next, err)
 		}
+		for len(segments) > 1 && segments[0].End < next {
+			segments = segments[1:]
+		}
 		p.data = data
 		p.entries = append(p.entries, tailEntry{
-			Partition: l.id, LogStart: logStart, Base: r.base, End: next, Epoch: epoch,
+			Partition: l.id, LogStart: logStart, Base: r.base, End: next, Began: segments[0].FirstAppend.UnixMilli(), Epoch: epoch,
 			Size: uint32(len(batches)), CRC: crc32.Checksum(batches, castagnoli),
 		})
 		r.base = next

@@ -7,6 +7,8 @@ import (
 	"hash/crc32"
 	"iter"
 	"path/filepath"
+	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -49,6 +51,8 @@ func chain(runs []run, from int64, anywhere bool) (picked []run) {
 func newHistory(view *manifest.View, runs []run, tailStart int64) history {
 	h := history{view: view, logStart: max(view.LogStart, tailStart), epochs: view.Epochs}
 	h.floor = max(view.End, h.logStart)
+	last := view.Epochs.At(view.End - 1)
+	runs = slices.DeleteFunc(slices.Clone(runs), func(r run) bool { return r.epoch < last })
 	h.runs, h.end = chain(runs, h.floor, false), h.floor
 	for _, r := range h.runs {
 		h.epochs, h.end = h.epochs.Extend(record.Epochs{{Epoch: r.epoch, Offset: r.base}}), r.end
@@ -145,6 +149,9 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 	}
 	// Records beyond the bucket's end stay only if no other writer has shown readers a log without them.
 	if agreed := h.agreedEnd(local); agreed < b.End && (!ours || agreed < h.end) {
+		if agreed == h.logStart {
+			agreed = b.Start // where they parted is no longer known
+		}
 		l.logger().Warn("records that diverged from the bucket were set aside", "from", agreed, "to", b.End, "into", l.asideDir)
 		err = local.Truncate(agreed)
 	}
@@ -152,6 +159,9 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 		err = l.replay(local, h)
 	}
 	if err == nil {
+		if len(h.runs) > 0 {
+			local.Backdate(time.UnixMilli(h.runs[len(h.runs)-1].began))
+		}
 		err = local.Sync(local.Bounds().End)
 	}
 	if err == nil {
@@ -172,9 +182,9 @@ func (l *Log) replay(local *hot.Log, h history) error {
 		if err != nil {
 			return err
 		}
-		if restart {
-			// The log start may lie inside the first batch.
-			if err := l.restart(local, h, min(from, record.Batch(data).BaseOffset())); err != nil {
+		// The log start may lie inside the first batch.
+		if base := record.Batch(data).BaseOffset(); restart || (base < h.floor && local.Bounds().End == h.floor) {
+			if err := l.restart(local, h, min(from, base)); err != nil {
 				return err
 			}
 			restart = false

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
+	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/retention"
 )
 
@@ -30,14 +31,28 @@ func (l *Log) rollIfDue() error {
 	return local.RollIfDue()
 }
 
-// expire applies the delete policy and local retention. It commits nothing, so
-// it goes on while the bucket refuses writes.
-func (l *Log) expire() error {
-	view := l.view()
-	if view == nil {
+// tidy applies the delete policy and local retention. It commits nothing, so it
+// goes on while the bucket is away.
+func (l *Log) tidy() error {
+	local := l.local.Load()
+	if local == nil {
 		return nil
 	}
-	local := l.local.Load()
+	if b := local.Bounds(); b.End == 0 {
+		return nil
+	}
+	return errors.Join(l.expire(local), l.evict(), l.saveWatermarks())
+}
+
+// expire moves the log start as the delete policy says.
+func (l *Log) expire(local *hot.Log) error {
+	view := l.view()
+	if view == nil {
+		if b := local.Bounds(); b.Start > b.LogStart {
+			return nil // the oldest segments are in the bucket alone
+		}
+		view = &manifest.View{}
+	}
 	b, segments := l.bounds(local), local.Segments()
 	var readErr error
 	// A segment that the bucket holds counts once, whether or not it is on the disk too.
@@ -56,11 +71,11 @@ func (l *Log) expire() error {
 			}
 		}
 	}
-	total := view.LogBytes + local.BytesFrom(max(view.End, b.LocalStart))
+	total := view.LogBytes + local.BytesFrom(max(view.End, b.LocalStart)) - local.BytesFrom(b.End)
 	// Segments stay in the manifest for a while after the log start has passed them.
 	for s, err := range view.Segments(l.ctx, view.LogStart) {
 		if err != nil {
-			return errors.Join(err, l.evict())
+			return err
 		}
 		if s.End > b.Start {
 			break
@@ -68,7 +83,7 @@ func (l *Log) expire() error {
 		total -= s.LogBytes
 	}
 	start := retention.LogStart(*l.settings.Load(), time.Now(), b.Start, b.End, total, oldestFirst)
-	return errors.Join(readErr, l.raiseLogStart(local, start), l.evict(), l.saveWatermark())
+	return errors.Join(readErr, l.raiseLogStart(local, start))
 }
 
 func extent(s hot.Segment) retention.Extent {
@@ -78,7 +93,7 @@ func extent(s hot.Segment) retention.Extent {
 // evict deletes the local segments that have expired, or that the manifest
 // holds and that are past local retention, compacted or damaged.
 func (l *Log) evict() error {
-	local, view := l.local.Load(), l.view()
+	local := l.local.Load()
 	if b := local.Bounds(); b.LogStart == b.End && b.Start < b.End {
 		if err := local.Roll(); err != nil {
 			return err
@@ -89,25 +104,40 @@ func (l *Log) evict() error {
 	for i, s := range segments {
 		extents[i] = extent(s)
 	}
-	below := retention.Evictable(*l.settings.Load(), time.Now(), extents, view.End)
+	below := retention.Evictable(*l.settings.Load(), time.Now(), extents, l.tieredEnd())
+	if view := l.view(); view != nil {
+		below = max(below, view.Compacted)
+	}
 	if l.m.disk.pressed() {
 		l.m.disk.wake.send()
 	}
-	return l.evictBelow(max(below, view.Compacted, l.suspect.Load(), local.Bounds().LogStart))
+	return l.evictBelow(max(below, l.suspect.Load(), local.Bounds().LogStart))
 }
 
 // evictBelow is the one place where a writer deletes segments from the disk.
 func (l *Log) evictBelow(offset int64) error {
 	local := l.local.Load()
-	offset = min(offset, max(l.view().End, local.Bounds().LogStart))
+	offset = min(offset, max(l.tieredEnd(), local.Bounds().LogStart))
 	for _, s := range local.Segments() {
 		if s.End == l.suspect.Load() && s.Base < s.End && s.End <= offset {
-			if err := local.SetAside(s.Base); err != nil {
+			if err := l.setAside(s); err != nil {
 				return err
 			}
 		}
 	}
 	return local.Evict(offset)
+}
+
+// setAside keeps a copy of a damaged segment: one, however often its upload is tried.
+func (l *Log) setAside(s hot.Segment) error {
+	if l.copiedAside.Load() == s.End {
+		return nil
+	}
+	err := l.local.Load().SetAside(s.Base)
+	if err == nil {
+		l.copiedAside.Store(s.End)
+	}
+	return err
 }
 
 // compact compacts and merges segment objects, and evicts the copies that they replace.
@@ -118,7 +148,7 @@ func (l *Log) compact() error {
 	}
 	err := l.m.compactor.Run(l.ctx, claimed, *l.settings.Load(), l.local.Load().Bounds().Start)
 	if err != nil {
-		l.sweepDue.Store(true)
+		l.orphaned()
 	}
 	return errors.Join(err, l.evictBelow(claimed.View().Compacted))
 }

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// maxLiveTailObjects is the number above which small objects are carried into the next.
-	maxLiveTailObjects = 256
+	// maxNewEntries bounds the entries of one object, apart from those that are carried.
+	maxNewEntries = 1 << 17
 	// runBytes is the size at which a partition's batches are cut into runs.
 	runBytes = 1 << 20
 	// rideAlongBytes is the most that a partition ships before it is due. With
@@ -116,7 +116,7 @@ func (s *shipper) ship(logs []*Log, began time.Time) (bool, error) {
 		local := logs[i].local.Load()
 		logs[i].report(local.Sync(local.Bounds().End))
 	})
-	p := parcel{limit: int(m.o.MemoryBytes / 16)}
+	p := parcel{limit: int(m.o.MemoryBytes / 16), maxEntries: maxNewEntries}
 	reached := make([]progress, 0, len(logs))
 	for _, l := range logs {
 		if p.full() {
@@ -159,7 +159,7 @@ func (s *shipper) ship(logs []*Log, began time.Time) (bool, error) {
 // and returns those objects.
 func (s *shipper) carry(p *parcel) map[*tailObject]bool {
 	m := s.m
-	plan := m.tail.planCarry(maxLiveTailObjects, int64(p.limit/2), func(id Partition) bool {
+	plan := m.tail.planCarry(int(m.o.MemoryBytes/16/runMemory), int64(p.limit/2), func(id Partition) bool {
 		l := m.log(id)
 		return l != nil && l.attached()
 	})
@@ -167,7 +167,7 @@ func (s *shipper) carry(p *parcel) map[*tailObject]bool {
 		return nil
 	}
 	before := *p
-	p.limit = 2 * p.limit
+	p.limit, p.maxEntries = 2*p.limit, maxTailEntries-maxNewEntries
 	for _, l := range m.all() {
 		ranges, held := plan.ranges[l.id]
 		if !held {

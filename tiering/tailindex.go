@@ -9,11 +9,21 @@ import (
 	"github.com/tierlog/tierlog/manifest"
 )
 
+const (
+	// maxLiveTailObjects is the number above which small objects are carried into the next.
+	maxLiveTailObjects = 256
+	// maxCarriedEntries bounds the entries of the objects that are carried at once.
+	maxCarriedEntries = 1 << 17
+	// runMemory is about what the index spends on a run.
+	runMemory = 80
+)
+
 // run locates consecutive batches of one partition in a tail object.
 type run struct {
 	object    *tailObject
 	base, end int64
 	position  int64
+	began     int64
 	epoch     int32
 	size, crc uint32
 }
@@ -23,6 +33,9 @@ type tailObject struct {
 	id tailID
 	// damage is why its table cannot be read. Such an object is never retired.
 	damage error
+	// The entries that are still needed, and their size, as of the last count.
+	entries int
+	bytes   int64
 }
 
 // holding is what the tail holds of one partition.
@@ -39,6 +52,8 @@ type tailIndex struct {
 	mu       sync.Mutex
 	objects  map[tailID]*tailObject
 	holdings map[Partition]*holding
+	// runs is at least the number of runs in holdings.
+	runs int
 	// tails has the first unused sequence number of each tail as its Floor.
 	tails []manifest.Tail
 }
@@ -59,6 +74,7 @@ func (x *tailIndex) add(object *tailObject, entries []tailEntry, carried map[*ta
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.objects[object.id] = object
+	x.runs += len(entries)
 	position := int64(tailTableSize(len(entries)))
 	for _, e := range entries {
 		h := x.holdings[e.Partition]
@@ -70,7 +86,7 @@ func (x *tailIndex) add(object *tailObject, entries []tailEntry, carried map[*ta
 			h.logStart, h.startIn = e.LogStart, object
 		}
 		if e.End > e.Base {
-			h.runs = append(h.runs, run{object, e.Base, e.End, position, e.Epoch, e.Size, e.CRC})
+			h.runs = append(h.runs, run{object, e.Base, e.End, position, e.Began, e.Epoch, e.Size, e.CRC})
 		}
 		position += int64(e.Size)
 	}
@@ -174,18 +190,21 @@ func (x *tailIndex) prune(view func(Partition) *manifest.View, deleted func(mani
 	}
 }
 
-// liveBytes returns how many bytes of batches each needed object holds.
-func (x *tailIndex) liveBytes() map[*tailObject]int64 {
-	live := map[*tailObject]int64{}
+// count updates what each object holds that is needed, and returns the number of runs.
+func (x *tailIndex) count() (runs int) {
+	for _, o := range x.objects {
+		o.entries, o.bytes = 0, 0
+	}
 	for _, h := range x.holdings {
 		for _, r := range h.runs {
-			live[r.object] += int64(r.size)
+			r.object.entries++
+			r.object.bytes += int64(r.size)
 		}
-		if h.startIn != nil {
-			live[h.startIn] += 0
+		if runs += len(h.runs); h.startIn != nil {
+			h.startIn.entries++
 		}
 	}
-	return live
+	return runs
 }
 
 // retire forgets the objects that hold nothing needed. It returns them, and the
@@ -193,10 +212,10 @@ func (x *tailIndex) liveBytes() map[*tailObject]int64 {
 func (x *tailIndex) retire() (tails []manifest.Tail, retired []tailID) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	live := x.liveBytes()
+	x.runs = x.count()
 	kept := map[int64][]int64{}
 	for _, o := range slices.SortedFunc(maps.Values(x.objects), compareObjects) {
-		if _, needed := live[o]; needed || o.damage != nil {
+		if o.entries > 0 || o.damage != nil {
 			kept[o.id.epoch] = append(kept[o.id.epoch], o.id.sequence)
 		} else {
 			retired = append(retired, o.id)
@@ -213,74 +232,4 @@ func (x *tailIndex) retire() (tails []manifest.Tail, retired []tailID) {
 
 func compareObjects(a, b *tailObject) int {
 	return cmp.Or(cmp.Compare(a.id.epoch, b.id.epoch), cmp.Compare(a.id.sequence, b.id.sequence))
-}
-
-// offsets is the range [base, end).
-type offsets struct{ base, end int64 }
-
-// carry is a plan to move what several objects hold into the next one.
-type carry struct {
-	objects map[*tailObject]bool
-	// ranges has an entry, perhaps empty, for each partition in those objects.
-	ranges map[Partition][]offsets
-}
-
-// planCarry picks the smallest objects, up to budget bytes, once more than
-// limit are needed. Taking the smallest means that a batch is carried only as
-// often as its object can double. An object with a partition that cannot be
-// read locally yet stays.
-func (x *tailIndex) planCarry(limit int, budget int64, readable func(Partition) bool) carry {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if len(x.objects) <= limit {
-		return carry{}
-	}
-	live := x.liveBytes()
-	if len(live) <= limit {
-		return carry{}
-	}
-	for p, h := range x.holdings {
-		if !readable(p) {
-			delete(live, h.startIn)
-			for _, r := range h.runs {
-				delete(live, r.object)
-			}
-		}
-	}
-	plan := carry{objects: map[*tailObject]bool{}, ranges: map[Partition][]offsets{}}
-	for _, o := range slices.SortedFunc(maps.Keys(live), func(a, b *tailObject) int {
-		return cmp.Or(cmp.Compare(live[a], live[b]), compareObjects(b, a))
-	}) {
-		if budget -= live[o]; budget < 0 || len(plan.objects) > limit/2 {
-			break
-		}
-		plan.objects[o] = true
-	}
-	if len(plan.objects) < 2 {
-		return carry{}
-	}
-	for p, h := range x.holdings {
-		var ranges []offsets
-		for _, r := range h.runs {
-			if plan.objects[r.object] {
-				ranges = append(ranges, offsets{r.base, r.end})
-			}
-		}
-		if len(ranges) > 0 || plan.objects[h.startIn] {
-			plan.ranges[p] = mergeOffsets(ranges)
-		}
-	}
-	return plan
-}
-
-func mergeOffsets(ranges []offsets) (merged []offsets) {
-	slices.SortFunc(ranges, func(a, b offsets) int { return cmp.Compare(a.base, b.base) })
-	for _, r := range ranges {
-		if n := len(merged); n > 0 && r.base <= merged[n-1].end {
-			merged[n-1].end = max(merged[n-1].end, r.end)
-		} else {
-			merged = append(merged, r)
-		}
-	}
-	return merged
 }

@@ -17,9 +17,9 @@ const (
 	tailMagic      = "TLTL"
 	tailVersion    = 1
 	tailPrefixSize = 16
-	tailEntrySize  = 56
+	tailEntrySize  = 64
 	// maxTailEntries bounds the table of one object.
-	maxTailEntries = 1 << 17
+	maxTailEntries = 1 << 19
 	// maxRunBytes bounds a run, which is read into memory whole. A run of one
 	// batch may be as large as any batch.
 	maxRunBytes = 1 << 30
@@ -56,9 +56,11 @@ type tailEntry struct {
 	Partition
 	LogStart  int64
 	Base, End int64
-	Epoch     int32
-	Size      uint32
-	CRC       uint32
+	// Began is when the first batch of the run's segment was appended.
+	Began int64
+	Epoch int32
+	Size  uint32
+	CRC   uint32
 }
 
 type tailPrefix struct {

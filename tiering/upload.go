@@ -116,11 +116,11 @@ func (l *Log) uploadRolled() error {
 		defer done()
 		object, err := l.uploadSegment(key, s, base, raw)
 		if failure = err; err != nil {
-			l.sweepDue.Store(true)
+			l.orphaned()
 			break
 		}
 		objects, base = append(objects, object), s.End
-		if size += s.Bytes; size >= bytesPerCommit {
+		if size += s.Bytes; size >= bytesPerCommit || l.copiedAside.Load() == s.End {
 			break
 		}
 	}
@@ -131,8 +131,9 @@ func (l *Log) uploadRolled() error {
 		return err
 	}
 	l.tiered(local, claimed.View())
-	if len(claimed.Strays()) > 0 {
-		l.sweepDue.Store(true) // this commit may have made them redundant
+	// A commit may make strays redundant, which is looked into ever more rarely.
+	if l.commits++; len(claimed.Strays()) > 0 && l.commits&(l.commits-1) == 0 {
+		l.sweepDue.Store(true)
 	}
 	return errors.Join(failure, l.evict())
 }
@@ -191,7 +192,7 @@ func (l *Log) uploadSegment(key string, s hot.Segment, base int64, raw bool) (re
 // uploadDamaged takes a damaged range from the tail, as far as that holds it,
 // and lists the rest as damaged. The segment is kept for the operator either way.
 func (l *Log) uploadDamaged(w *remote.SegmentWriter, s hot.Segment, from int64, damage *hot.DamageError) error {
-	if err := l.local.Load().SetAside(s.Base); err != nil {
+	if err := l.setAside(s); err != nil {
 		return err
 	}
 	runs, _ := l.m.tail.lookup(l.id)

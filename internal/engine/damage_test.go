@@ -128,3 +128,36 @@ func TestManifestThatWentBackIsNotBuiltOn(t *testing.T) {
 		}
 	})
 }
+
+func TestDamagedSegmentIsSetAsideOnce(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t", settings.Overrides{"segment.bytes": "4KiB"})
+		m.fill("t", 5)
+		m.stop()
+		m.flipFile("/data/t-0/00000000000000000000.log", middle)
+		m.start()
+		time.Sleep(time.Second)
+		m.fail(refuseWrites)
+		m.fill("t", 15)
+		time.Sleep(10 * time.Minute)
+		if copies := m.files("/data/set-aside"); len(copies) != 1 {
+			t.Errorf("there are %d copies", len(copies))
+		}
+	})
+}
+
+func TestWhatIsSetAsideCausesNoStormOfRolls(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.options.DiskBytes = 10 << 20
+		succeed(t, m.fs.MkdirAll("/data/set-aside"))
+		succeed(t, vfs.WriteFile(m.fs, "/data/set-aside/old", make([]byte, 7<<20)))
+		m.start().create("t")
+		for range 50 {
+			m.fill("t", 1)
+			time.Sleep(time.Second)
+		}
+		if objects := m.keys(".log.zst"); len(objects) > 0 {
+			t.Errorf("10 KB of records became %d objects", len(objects))
+		}
+	})
+}

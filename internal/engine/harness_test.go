@@ -226,3 +226,10 @@ func (m *machine) flipObject(key string, position func(size int) int) {
 }
 
 func middle(size int) int { return size / 2 }
+
+func refuseWrites(r membucket.Request) membucket.Fault {
+	if r.Op == membucket.Get {
+		return membucket.Fault{}
+	}
+	return membucket.Fault{Err: errBucketDown}
+}

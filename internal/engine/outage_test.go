@@ -4,11 +4,14 @@ import (
 	"context"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/vfs/memfs"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/tiering"
 )
@@ -75,12 +78,7 @@ func TestRefusedUploadsFillTheDiskAndLoseNothing(t *testing.T) {
 		m.options.DiskBytes = limit
 		m.start().create("t", settings.Overrides{"retention.bytes": "1GiB"})
 		succeed(t, m.Flush(within(t, time.Minute)))
-		m.fail(func(r membucket.Request) membucket.Fault {
-			if r.Op == membucket.Get {
-				return membucket.Fault{}
-			}
-			return membucket.Fault{Err: errBucketDown}
-		})
+		m.fail(refuseWrites)
 		var appended int64
 		add := func() error {
 			_, err := m.tryAppend("t", record.Record{Value: make([]byte, valueBytes)})
@@ -227,5 +225,84 @@ func TestPollNeverWaitsForTheBucket(t *testing.T) {
 		m.mend()
 		_, err = poll(0)
 		succeed(t, err)
+	})
+}
+
+func TestStartWithoutTheBucketStillFreesTheDisk(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t", keptLocally)
+		m.fill("t", 10)
+		time.Sleep(time.Minute)
+		m.kill()
+		m.outage()
+		m.start().fill("t", 10)
+		succeed(t, m.alter("t", tiny))
+		time.Sleep(time.Minute)
+		if b := m.bounds("t"); b.LocalStart != 9 {
+			t.Errorf("want exactly the uploaded segments evicted: %+v", b)
+		}
+		_, err := m.log("t").Trim(t.Context(), 20)
+		succeed(t, err)
+		time.Sleep(time.Minute)
+		if s := m.log("t").Status(); s.LocalBytes > 0 {
+			t.Errorf("trimmed records take %d bytes", s.LocalBytes)
+		}
+	})
+}
+
+func TestBucketTopicIsNeverStaleOrSlowAfterARestart(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t", inBucket)
+		m.fill("t", 3)
+		m.stop()
+		m.fail(func(r membucket.Request) membucket.Fault {
+			if strings.HasSuffix(r.Key, "manifest.json") {
+				return membucket.Fault{Delay: 8 * time.Second}
+			}
+			return membucket.Fault{}
+		})
+		m.start()
+		if took := timed(func() { m.holds("t", 0, 3) }); took > 0 {
+			t.Errorf("a local read took %v", took)
+		}
+		m.fill("t", 1)
+		m.kill()
+		m.outage()
+		_, _, err := m.start().log("t").Latest(t.Context(), []byte("k"))
+		failWith(t, err, tiering.ErrUnavailable)
+	})
+}
+
+func TestUnacknowledgedWritesExpireNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		topic := m.start().create("t", inBucket, keptLocally, settings.Overrides{"retention.bytes": "8KiB"})
+		m.fill("t", 20)
+		m.fail(refuseWrites)
+		for range 40 {
+			_, err := m.Append(within(t, time.Second), topic, []Outgoing{{Record: record.Record{Value: numbered(0)}}}, true)
+			failWith(t, err, context.DeadlineExceeded)
+		}
+		time.Sleep(time.Minute)
+		m.holds("t", 0, 20)
+	})
+}
+
+func TestFailedFsyncIsNeverAcknowledged(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t")
+		m.create("other")
+		m.fill("t", 1)
+		m.fs.FailWith(func(op memfs.Op, name string) error {
+			if op == memfs.OpSync && strings.Contains(name, "t-0") {
+				return syscall.EIO
+			}
+			return nil
+		})
+		_, err := m.tryAppend("t", record.Record{})
+		failWith(t, err, hot.ErrFailed)
+		m.fs.FailWith(nil)
+		m.fill("other", 2)
+		failWith(t, m.Close(t.Context()), hot.ErrFailed)
+		m.twin().start().holds("other", 0, 2)
 	})
 }

@@ -272,3 +272,45 @@ func TestStopThatCannotShipKeepsTheLease(t *testing.T) {
 		m.twin().start().holds("t", 0, 5)
 	})
 }
+
+func TestSharedOutageDoesNotDeposeTheWriter(t *testing.T) {
+	stall := func(membucket.Request) membucket.Fault { return membucket.Fault{Delay: time.Hour} }
+	for _, fault := range []func(membucket.Request) membucket.Fault{refuseWrites, stall} {
+		for i := range time.Duration(15) {
+			inBubble(t, func(t *testing.T, a *machine) {
+				a.options.Logger = nil
+				b, started := a.start().twin(), make(chan error)
+				go func() { started <- b.tryStart(3 * time.Minute) }()
+				time.Sleep(20*time.Second + i*613*time.Millisecond)
+				a.fail(fault)
+				b.fail(fault)
+				time.Sleep(30*time.Second + i*1371*time.Millisecond)
+				a.mend()
+				b.mend()
+				failWith(t, <-started, context.DeadlineExceeded)
+				succeed(t, a.Err())
+			})
+		}
+	}
+}
+
+func TestOldDiskMeetsALogStartInsideABatch(t *testing.T) {
+	inBubble(t, func(t *testing.T, a *machine) {
+		a.start().create("t")
+		a.fill("t", 10)
+		succeed(t, a.Flush(t.Context()))
+		a.fill("t", 10)
+		a.kill()
+		b, batch := a.twin().start(), make([]record.Record, 10)
+		for i := range batch {
+			batch[i].Value = numbered(int64(10 + i))
+		}
+		_, err := b.tryAppend("t", batch...)
+		succeed(t, err)
+		_, err = b.log("t").Trim(t.Context(), 15)
+		succeed(t, err)
+		b.stop()
+		a.start().holds("t", 15, 20)
+		a.stop()
+	})
+}

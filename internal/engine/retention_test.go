@@ -149,3 +149,16 @@ func TestOffsetsTopicStaysSmall(t *testing.T) {
 		}
 	})
 }
+
+func TestRestoresDoNotKeepRecordsYoung(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t", settings.Overrides{"retention.ms": "10m", "segment.ms": "10m"})
+		m.fill("t", 1)
+		for range 4 {
+			time.Sleep(8 * time.Minute)
+			m.stop()
+			m = m.twin().start()
+		}
+		m.holds("t", 1, 1)
+	})
+}

@@ -228,6 +228,10 @@ func (e *Engine) declareTopics() error {
 			if err := e.configure(&c.Topics[i], e.o.Topics[name]); err != nil {
 				return err
 			}
+			was, _ := e.resolve(name, old.Settings) // both have been resolved before
+			if is, _ := e.resolve(name, c.Topics[i].Settings); old.Partitions > 0 && was.DeletionProtection && is.DeletionProtection && is.KeepsLessThan(was) {
+				return fmt.Errorf("the configuration keeps less of topic %q than before: %w", name, tiering.ErrProtected)
+			}
 			changed = changed || old.Partitions != c.Topics[i].Partitions || !maps.Equal(old.Settings, c.Topics[i].Settings)
 		}
 		if !changed {

@@ -80,6 +80,10 @@ func TestDeclaredAndProtectedTopicsRefuseChanges(t *testing.T) {
 		m.stop()
 		m.options.Topics = map[string]settings.Overrides{"declared": {"partitions": "1"}}
 		failWith(t, m.tryStart(time.Minute), ErrPartitionCount)
+		m.options.Topics = map[string]settings.Overrides{"declared": {"deletion.protection": "true"}}
+		m.start().stop()
+		m.options.Topics["declared"]["retention.ms"] = "1m"
+		failWith(t, m.tryStart(time.Minute), tiering.ErrProtected)
 	})
 }
 

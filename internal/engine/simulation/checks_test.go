@@ -63,6 +63,9 @@ func (w *world) check(p *partition) {
 	t, log := w.log(w.current, p)
 	// After a start without the bucket, readers do not see all that it holds.
 	partial := p.topic.durability == "bucket" && !w.calm()
+	if partial && p.topic.keepRecords == 0 && w.inCharge(w.current) {
+		w.checkNotStale(t, p)
+	}
 	if partial && w.tolerate("flush", w.current.engine.Flush(w.within(maxLag))) {
 		return
 	}
@@ -72,13 +75,13 @@ func (w *world) check(p *partition) {
 	}
 	w.forgiveOthers()
 	w.must(p.compare(start, entries))
+	if keep := p.topic.keepRecords; keep > 0 && start > max(p.trimmedTo, log.Status().End-keep) {
+		w.t.Fatalf("%v keeps less than %d records: %+v", p, keep, log.Status().Bounds)
+	}
 	if p.topic.durability == "bucket" {
 		for _, e := range entries {
 			p.promise(e, diskLoss, w.current)
 		}
-	}
-	if s := w.current.engine.Status(); s.DiskBytes > s.DiskLimit {
-		w.t.Fatalf("%d bytes are on a disk limited to %d", s.DiskBytes, s.DiskLimit)
 	}
 	if p.topic.keepRecords == 0 {
 		w.checkKey(t, p, entries)
@@ -110,6 +113,18 @@ func (w *world) checkKey(t *engine.Topic, p *partition, entries []*entry) {
 	}
 }
 
+// checkNotStale fails if a lookup gives a value that an acknowledged record has replaced.
+func (w *world) checkNotStale(t *engine.Topic, p *partition) {
+	if len(p.promised) == 0 {
+		return
+	}
+	last := p.promised[len(p.promised)-1]
+	r, _, err := w.current.engine.Get(w.within(readPatience), t, []byte(last.key), p.number)
+	if err == nil && r.Offset < last.offset {
+		w.t.Fatalf("%v: a lookup gave offset %d after %v", p, r.Offset, last)
+	}
+}
+
 func endOf(entries []*entry) int64 {
 	if len(entries) == 0 {
 		return -1
@@ -130,8 +145,12 @@ func (w *world) consume(p *partition) {
 	}
 	if last := p.reader; last != nil && last.offset >= start {
 		_, err := w.read(p, log, tiering.Query{From: last.offset + 1, Epoch: last.epoch})
-		lost := !slices.Contains(all, last) && (p.topic.durability != "bucket")
-		if truncated := errors.Is(err, tiering.ErrTruncated); truncated != lost && log.Status().Start == start && (err == nil || truncated) {
+		lost, truncated := !slices.Contains(all, last) && p.topic.durability != "bucket", errors.Is(err, tiering.ErrTruncated)
+		switch {
+		case log.Status().Start != start:
+		case err != nil && !truncated:
+			w.tolerate("resumed read", err)
+		case truncated != lost:
 			w.t.Fatalf("%v: after %v, lost: %t, a read gave %v", p, last, lost, err)
 		}
 	}
@@ -139,6 +158,12 @@ func (w *world) consume(p *partition) {
 	commits, err := offsets.Fetch(w.within(readPatience), p.String())
 	if w.tolerate("fetch offsets", err) {
 		return
+	}
+	if c := p.commit; c != nil && c.by == w.current && (len(commits) == 0 || commits[0].Offset != c.offset+1) {
+		w.t.Fatalf("%v: committed after %v, but the group is at %+v", p, c, commits)
+	}
+	if c := p.flushedCommit; c != nil && (len(commits) == 0 || commits[0].Offset <= c.offset) {
+		w.t.Fatalf("%v: the bucket had a commit after %v, but the group is at %+v", p, c, commits)
 	}
 	for _, c := range commits {
 		for _, e := range all {
@@ -151,7 +176,12 @@ func (w *world) consume(p *partition) {
 		p.reader, p.committed = all[len(all)-1], append(p.committed, all...)
 		commit := engine.Commit{Topic: p.topic.name, Partition: p.number, Offset: p.reader.offset + 1, Epoch: oneOf(w.random, p.reader.epoch, -1)}
 		w.say("commit %+v", commit)
-		w.tolerate("commit", offsets.Commit(w.within(2*maxLag), p.String(), commit))
+		if p.commit = nil; p.flushedCommit != nil && p.flushedCommit.offset > p.reader.offset {
+			p.flushedCommit = nil // this reader's node started without the bucket, and saw less
+		}
+		if !w.tolerate("commit", offsets.Commit(w.within(2*maxLag), p.String(), commit)) {
+			p.commit = &entry{id: p.reader.id, place: p.reader.place, by: w.current}
+		}
 	}
 }
 

@@ -48,14 +48,21 @@ type partition struct {
 	promised []*entry
 	// at is the record that was found at each position. There is never a second.
 	at map[place]*entry
+	// lastAt is the record of the highest leader epoch at each offset.
+	lastAt map[int64]*entry
 	// mayStartAt is the highest log start that a trim or retention has allowed.
 	mayStartAt int64
+	// trimmedTo is the highest that a trim alone has.
+	trimmedTo int64
 	// mustStartAt is a trim that was promised to last.
 	mustStartAt int64
 	// reader is the last record that a long-lived consumer has seen.
 	reader *entry
 	// committed has the positions that were ever committed for a group.
 	committed []*entry
+	// commit is the record before the last acknowledged commit, and flushedCommit
+	// that before the last one that the bucket has.
+	commit, flushedCommit *entry
 }
 
 func (p *partition) String() string { return fmt.Sprintf("%s-%d", p.topic.name, p.number) }
@@ -72,7 +79,7 @@ type topic struct {
 func (t *topic) reset(partitions int32) {
 	t.partitions = nil
 	for n := range partitions {
-		t.partitions = append(t.partitions, &partition{topic: t, number: n, entries: map[int]*entry{}, at: map[place]*entry{}})
+		t.partitions = append(t.partitions, &partition{topic: t, number: n, entries: map[int]*entry{}, at: map[place]*entry{}, lastAt: map[int64]*entry{}})
 	}
 }
 
@@ -97,6 +104,9 @@ func (p *partition) locate(e *entry, at place) error {
 		return fmt.Errorf("%v: %v and record %d have one position", p, other, e.id)
 	}
 	e.place, e.placed, p.at[at] = at, true, e
+	if last := p.lastAt[at.offset]; last == nil || last.epoch < at.epoch {
+		p.lastAt[at.offset] = e
+	}
 	return nil
 }
 
@@ -146,11 +156,14 @@ func (p *partition) compare(start int64, log []*entry) error {
 	return nil
 }
 
-// deletedSince reports whether e or a later record is a tombstone for e's key.
+// deletedSince reports whether e or a later record is a tombstone for e's key,
+// and has not given up its offset to a newer record.
 func (p *partition) deletedSince(e *entry) bool {
 	for _, other := range p.entries {
 		if other.tombstone && other.key == e.key && other.id >= e.id {
-			return true
+			if !other.placed || p.lastAt[other.offset] == other {
+				return true
+			}
 		}
 	}
 	return false

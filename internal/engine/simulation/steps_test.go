@@ -69,6 +69,9 @@ func (w *world) tolerate(what string, err error) bool {
 	}
 	w.say("%s: %v", what, err)
 	passing := errors.Is(err, tiering.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded)
+	if w.cramped && errors.Is(err, tiering.ErrDiskFull) && !w.calm() {
+		return true
+	}
 	if w.calm() || (w.current.running() && !passing) {
 		w.t.Fatalf("%s: %v", what, err)
 	}
@@ -113,8 +116,11 @@ func (w *world) appendSome(by *process, p *partition) {
 	local, began := log.Status().Loaded && p.topic.durability != "bucket", time.Now()
 	p.allowRetention(int64(len(p.entries)))
 	placed, err := by.engine.Append(w.within(2*maxLag), t, records, all)
-	if local && time.Since(began) > 0 {
+	if local && time.Since(began) > 0 && !w.cramped {
 		w.t.Fatalf("%v: a local append waited %v", p, time.Since(began))
+	}
+	if s := by.engine.Status(); s.DiskBytes > s.DiskLimit {
+		w.t.Fatalf("%d bytes are on a disk limited to %d", s.DiskBytes, s.DiskLimit)
 	}
 	if by != w.current && err != nil {
 		return
@@ -137,7 +143,7 @@ func (w *world) trim() {
 		return
 	}
 	offset := b.Start + w.random.Int64N(b.End-b.Start+1)
-	p.mayStartAt = max(p.mayStartAt, offset)
+	p.mayStartAt, p.trimmedTo = max(p.mayStartAt, offset), max(p.trimmedTo, offset)
 	w.say("trim %v to %d", p, offset)
 	_, err = log.Trim(w.within(2*maxLag), offset)
 	if !w.tolerate("trim", err) && p.topic.durability == "bucket" {

@@ -35,8 +35,9 @@ const (
 	maxLag = 2 * time.Second
 	lease  = 3 * time.Second
 	// recovery is how long after a fault the bucket counts as keeping up again.
-	recovery = 15 * time.Second
-	steps    = 70
+	recovery    = 15 * time.Second
+	steps       = 70
+	crampedDisk = 160 << 10
 	// replays is how often -seed runs its seed, unless it fails sooner.
 	replays = 100
 )
@@ -80,11 +81,13 @@ func simulate(t *testing.T, seed uint64) {
 
 // world is one run: a bucket, two disks, the process in charge, and the model.
 type world struct {
-	t       *testing.T
-	seed    uint64
-	random  *rand.Rand
-	logger  *slog.Logger
-	story   bytes.Buffer
+	t      *testing.T
+	seed   uint64
+	random *rand.Rand
+	logger *slog.Logger
+	story  bytes.Buffer
+	// cramped is set if the disk limit is low enough to be reached.
+	cramped bool
 	options engine.Options
 
 	bucket *membucket.Store
@@ -130,6 +133,9 @@ func newWorld(t *testing.T, seed uint64) *world {
 			"local.retention.bytes": oneOf(r, "0", "0", "4KiB"), "index.interval.bytes": "256",
 		},
 		Topics: map[string]settings.Overrides{},
+	}
+	if w.cramped = r.IntN(5) == 0; w.cramped {
+		w.options.DiskBytes = crampedDisk
 	}
 	for _, topic := range w.topics {
 		topic.reset(oneOf[int32](r, 1, 1, 2))
@@ -216,6 +222,9 @@ func (w *world) creditLag() {
 // creditFlush applies a flush or a clean stop.
 func (w *world) creditFlush(by *process) {
 	w.eachPartition(func(p *partition) {
+		if p.commit != nil && p.commit.by == by {
+			p.flushedCommit = p.commit
+		}
 		for _, e := range p.promised {
 			if e.by.tenure == by.tenure && e.by.disk == by.disk {
 				e.survives = diskLoss
