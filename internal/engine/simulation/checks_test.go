@@ -63,7 +63,7 @@ func (w *world) check(p *partition) {
 	t, log := w.log(w.current, p)
 	// After a start without the bucket, readers do not see all that it holds.
 	partial := p.topic.durability == "bucket" && !w.calm()
-	if partial && p.topic.keepRecords == 0 && w.inCharge(w.current) {
+	if partial && p.topic.limit == "" && w.inCharge(w.current) {
 		w.checkNotStale(t, p)
 	}
 	if partial && w.tolerate("flush", w.current.engine.Flush(w.within(maxLag))) {
@@ -75,15 +75,12 @@ func (w *world) check(p *partition) {
 	}
 	w.forgiveOthers()
 	w.must(p.compare(start, entries))
-	if keep := p.topic.keepRecords; keep > 0 && start > max(p.trimmedTo, log.Status().End-keep) {
-		w.t.Fatalf("%v keeps less than %d records: %+v", p, keep, log.Status().Bounds)
-	}
 	if p.topic.durability == "bucket" {
 		for _, e := range entries {
 			p.promise(e, diskLoss, w.current)
 		}
 	}
-	if p.topic.keepRecords == 0 {
+	if p.topic.limit == "" {
 		w.checkKey(t, p, entries)
 	}
 }

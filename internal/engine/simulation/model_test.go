@@ -27,6 +27,7 @@ type entry struct {
 	id        int
 	key       string
 	tombstone bool
+	triedAt   time.Time
 	// The rest is known once it has been acknowledged or read.
 	place
 	placed   bool
@@ -50,9 +51,9 @@ type partition struct {
 	at map[place]*entry
 	// lastAt is the record of the highest leader epoch at each offset.
 	lastAt map[int64]*entry
-	// mayStartAt is the highest log start that a trim or retention has allowed.
-	mayStartAt int64
-	// trimmedTo is the highest that a trim alone has.
+	// reach is an end that the log has never passed.
+	reach int64
+	// trimmedTo is the highest log start that a trim has asked for.
 	trimmedTo int64
 	// mustStartAt is a trim that was promised to last.
 	mustStartAt int64
@@ -67,13 +68,18 @@ type partition struct {
 
 func (p *partition) String() string { return fmt.Sprintf("%s-%d", p.topic.name, p.number) }
 
+const keepRecords, keepBytes, keepMillis = 10, 2000, 8000
+
+var limits = map[string]int{"retention.records": keepRecords, "retention.bytes": keepBytes, "retention.ms": keepMillis}
+
 // topic is a topic's settings as far as the model needs them.
 type topic struct {
-	name        string
-	durability  string
-	compacted   bool
-	keepRecords int64
-	partitions  []*partition
+	name       string
+	durability string
+	compacted  bool
+	// limit names the retention setting that the topic has, if any.
+	limit      string
+	partitions []*partition
 }
 
 func (t *topic) reset(partitions int32) {
@@ -130,8 +136,8 @@ func (p *partition) forgive(lost func(*entry) bool) {
 
 // compare checks a whole log, whose start is given, against the promises.
 func (p *partition) compare(start int64, log []*entry) error {
-	if start > p.mayStartAt || start < p.mustStartAt {
-		return fmt.Errorf("%v starts at %d, outside %d to %d", p, start, p.mustStartAt, p.mayStartAt)
+	if start < p.mustStartAt || (start > p.trimmedTo && p.topic.limit == "") {
+		return fmt.Errorf("%v starts at %d, outside %d to %d", p, start, p.mustStartAt, p.trimmedTo)
 	}
 	present := map[*entry]bool{}
 	newest := map[string]*entry{}
@@ -144,7 +150,11 @@ func (p *partition) compare(start int64, log []*entry) error {
 	}
 	for _, e := range p.promised {
 		switch n := newest[e.key]; {
-		case present[e] || e.offset < start:
+		case present[e]:
+		case e.offset < start:
+			if !p.mayHaveGone(e) {
+				return fmt.Errorf("%v: %v has expired early", p, e)
+			}
 		case !p.topic.compacted:
 			return fmt.Errorf("%v has lost %v", p, e)
 		case n != nil && n.offset < e.offset:
@@ -169,9 +179,17 @@ func (p *partition) deletedSince(e *entry) bool {
 	return false
 }
 
-// allowRetention lets retention.records move the log start, for a log that may have reached end.
-func (p *partition) allowRetention(end int64) {
-	if p.topic.keepRecords > 0 {
-		p.mayStartAt = max(p.mayStartAt, end-p.topic.keepRecords)
+// mayHaveGone reports whether a trim or the delete policy allows e to be below the log start.
+func (p *partition) mayHaveGone(e *entry) bool {
+	const overhead = 100 // more than a batch of one record adds to its value
+	var later int
+	for _, other := range p.entries {
+		if other.id > e.id {
+			later += overhead + len(other.value())
+		}
 	}
+	return e.offset < p.trimmedTo ||
+		(p.topic.limit == "retention.records" && p.reach-e.offset > keepRecords) ||
+		(p.topic.limit == "retention.bytes" && later >= keepBytes) ||
+		(p.topic.limit == "retention.ms" && time.Since(e.triedAt) >= keepMillis*time.Millisecond)
 }

@@ -36,6 +36,7 @@ func (w *world) step() {
 		{2, w.trim},
 		{2, w.recreateScratch},
 		{1, w.readReplica},
+		{1, w.burst},
 	}
 	total := 0
 	for _, c := range choices {
@@ -94,7 +95,7 @@ func (w *world) changeWeather() {
 func (w *world) newEntries(p *partition) (entries []*entry, records []engine.Outgoing) {
 	for range 1 + w.random.IntN(5) {
 		w.records++
-		e := &entry{id: w.records, key: fmt.Sprint("k", w.random.IntN(8)), tombstone: w.random.IntN(5) == 0}
+		e := &entry{id: w.records, key: fmt.Sprint("k", w.random.IntN(8)), tombstone: w.random.IntN(5) == 0, triedAt: time.Now()}
 		p.entries[e.id] = e
 		r := record.Record{Key: []byte(e.key), Value: e.value(), Headers: []record.Header{{Key: "id", Value: fmt.Append(nil, e.id)}}}
 		entries, records = append(entries, e), append(records, engine.Outgoing{Record: r, Partition: p.number})
@@ -114,7 +115,8 @@ func (w *world) appendSome(by *process, p *partition) {
 	entries, records := w.newEntries(p)
 	all := w.random.IntN(3) > 0
 	local, began := log.Status().Loaded && p.topic.durability != "bucket", time.Now()
-	p.allowRetention(int64(len(p.entries)))
+	reach := p.reach
+	p.reach += int64(len(records))
 	placed, err := by.engine.Append(w.within(2*maxLag), t, records, all)
 	if local && time.Since(began) > 0 && !w.cramped {
 		w.t.Fatalf("%v: a local append waited %v", p, time.Since(began))
@@ -129,9 +131,20 @@ func (w *world) appendSome(by *process, p *partition) {
 		return
 	}
 	w.say("%s appended %d records to %v at %+v, all: %t", by.name, len(placed), p, placed[0], all)
+	p.reach = max(reach, placed[0].Offset+int64(len(placed)))
 	for i, e := range entries {
 		w.must(p.locate(e, place{placed[i].Offset, placed[i].Epoch}))
 		p.promise(e, p.topic.acknowledgement(all), by)
+	}
+}
+
+// burst now and then writes so many tail objects that they have to be carried.
+func (w *world) burst() {
+	if w.random.IntN(10) > 0 {
+		return
+	}
+	for i := 0; i < 300 && w.current.running() && weather(w.weather.Load()) <= flaky; i++ {
+		w.appendSome(w.current, w.topics[1].partitions[0])
 	}
 }
 
@@ -143,7 +156,7 @@ func (w *world) trim() {
 		return
 	}
 	offset := b.Start + w.random.Int64N(b.End-b.Start+1)
-	p.mayStartAt, p.trimmedTo = max(p.mayStartAt, offset), max(p.trimmedTo, offset)
+	p.trimmedTo = max(p.trimmedTo, offset)
 	w.say("trim %v to %d", p, offset)
 	_, err = log.Trim(w.within(2*maxLag), offset)
 	if !w.tolerate("trim", err) && p.topic.durability == "bucket" {

@@ -37,7 +37,7 @@ const (
 	// recovery is how long after a fault the bucket counts as keeping up again.
 	recovery    = 15 * time.Second
 	steps       = 70
-	crampedDisk = 160 << 10
+	crampedDisk = 20 << 10
 	// replays is how often -seed runs its seed, unless it fails sooner.
 	replays = 100
 )
@@ -121,7 +121,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		{name: "plain", durability: oneOf(r, "disk", "disk", "page-cache")},
 		{name: "safe", durability: "bucket"},
 		{name: "table", durability: oneOf(r, "disk", "bucket"), compacted: true},
-		{name: "recent", durability: oneOf(r, "disk", "bucket"), keepRecords: 10},
+		{name: "recent", durability: oneOf(r, "disk", "bucket"), limit: oneOf(r, "retention.records", "retention.bytes", "retention.ms")},
 	}
 	w.scratch = &topic{name: "scratch", durability: "disk"}
 	w.options = engine.Options{
@@ -135,7 +135,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		Topics: map[string]settings.Overrides{},
 	}
 	if w.cramped = r.IntN(5) == 0; w.cramped {
-		w.options.DiskBytes = crampedDisk
+		w.options.DiskBytes, w.options.TopicDefaults["local.retention.bytes"] = crampedDisk, "1GiB"
 	}
 	for _, topic := range w.topics {
 		topic.reset(oneOf[int32](r, 1, 1, 2))
@@ -143,8 +143,8 @@ func newWorld(t *testing.T, seed uint64) *world {
 		if topic.compacted {
 			o["cleanup.policy"], o["delete.retention.ms"], o["min.cleanable.dirty.ratio"] = "compact", "4s", "0.01"
 		}
-		if topic.keepRecords > 0 {
-			o["retention.records"] = strconv.FormatInt(topic.keepRecords, 10)
+		if topic.limit != "" {
+			o[topic.limit] = strconv.Itoa(limits[topic.limit])
 		}
 		w.options.Topics[topic.name] = o
 	}
