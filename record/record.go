@@ -109,8 +109,8 @@ func (b Batch) each(visit func(r Record, encoded []byte) bool) error {
 
 // fields is a record as it is encoded, with its headers checked but still packed.
 type fields struct {
-	timestampDelta, offsetDelta int64
-	key, value, headers         []byte
+	timestampDelta, offsetDelta, headerCount int64
+	key, value, headers                      []byte
 }
 
 // parse reads the record at the start of data and returns its size, or 0 if it is malformed.
@@ -121,12 +121,12 @@ func (f *fields) parse(data []byte) int {
 	f.offsetDelta = c.varint(binary.MaxVarintLen32)
 	f.key = c.bytes()
 	f.value = c.bytes()
-	headers := c.varint(binary.MaxVarintLen32)
-	if c.failed() || headers < 0 {
+	f.headerCount = c.varint(binary.MaxVarintLen32)
+	if c.failed() || f.headerCount < 0 {
 		return 0
 	}
 	f.headers = c.data[c.pos:]
-	for range headers {
+	for range f.headerCount {
 		if key := c.bytes(); key == nil {
 			return 0
 		}
