@@ -28,6 +28,9 @@ type round struct {
 	// soundBelow is the base of the first object that could not be read or
 	// rewritten. It may hold any key, so tombstones from there on stay.
 	soundBelow int64
+	// repairableAt is the base of the first damaged object that the local disk
+	// may hold a good copy of. Compacted stops there, so that the copy stays.
+	repairableAt int64
 	// Horizons cover the tombstones below watched. unwatched is the first of the others.
 	watched, unwatched int64
 	// The batches that hold these offsets stay even if emptied: each producer's
@@ -41,12 +44,12 @@ func (j *job) compact(end int64) error {
 	for {
 		v := j.partition.View()
 		var readErr error
-		r := round{job: j, soundBelow: math.MaxInt64, unwatched: math.MaxInt64}
+		r := round{job: j, soundBelow: math.MaxInt64, repairableAt: math.MaxInt64, unwatched: math.MaxInt64}
 		r.end = planRound(j.segments(v.LogStart, end, &readErr), v.Compacted, j.surveyBits())
 		if readErr != nil {
 			return readErr
 		}
-		if err := r.run(v); err != nil || r.end == 0 || r.end >= end {
+		if err := r.run(v); err != nil || r.end == 0 || r.end >= end || r.repairableAt < r.end {
 			return err
 		}
 	}
@@ -82,7 +85,7 @@ func (r *round) run(v *manifest.View) (err error) {
 	}
 
 	now := time.Now().UnixMilli()
-	next := manifest.Cleaning{Compacted: max(v.Compacted, r.end), CompactedAt: now, Horizons: horizons}
+	next := manifest.Cleaning{Compacted: max(v.Compacted, min(r.end, r.repairableAt)), CompactedAt: now, Horizons: horizons}
 	if purged := min(r.end, r.soundBelow); r.unwatched < purged {
 		next.Horizons = addHorizon(horizons, manifest.Horizon{Offset: purged, At: now})
 	}
@@ -90,6 +93,20 @@ func (r *round) run(v *manifest.View) (err error) {
 		next.RetryAt = now + damageRetry.Milliseconds()
 	}
 	return r.partition.SetCleaning(next)
+}
+
+// goAround reports whether err is damage, and if so notes that the objects with
+// the offsets [base, end) stay as they are.
+func (r *round) goAround(base, end int64, err error) bool {
+	damage := r.noteDamage(err)
+	if damage == nil {
+		return false
+	}
+	r.soundBelow = min(r.soundBelow, base)
+	if !damage.Recorded && end > r.localStart {
+		r.repairableAt = min(r.repairableAt, base)
+	}
+	return true
 }
 
 // liveProducers returns the sorted last offsets of the producers that the
@@ -133,9 +150,7 @@ func (r *round) rewriteWindow(objects []object) error {
 		}
 		n := len(g.members)
 		if n > 0 {
-			if err := r.rewriteGroup(objects[:n]); r.noteDamage(err) {
-				r.soundBelow = min(r.soundBelow, objects[0].Base)
-			} else if err != nil {
+			if err := r.rewriteGroup(objects[:n]); err != nil && !r.goAround(objects[0].Base, objects[n-1].End, err) {
 				return err
 			}
 		}

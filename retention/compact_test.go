@@ -124,6 +124,30 @@ func TestDamageHoldsBackLaterTombstones(t *testing.T) {
 	})
 }
 
+// The caller evicts below Compacted, and the disk may hold the only good copy.
+func TestCompactedStopsAtDamageThatTheDiskCanRepair(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.settings.SegmentBytes = 1
+		evicted := r.put("a=1")
+		r.put("b=1", "b=2")
+		damaged := r.put("k=1")
+		last := r.put("c=1", "c=2")
+		r.flip(evicted)
+		r.flip(damaged)
+		for _, c := range []struct{ localStart, compacted int64 }{{evicted.End, damaged.Base}, {damaged.End, last.End}} {
+			err := r.compactor.Run(r.Context(), r.partition, r.settings, c.localStart)
+			if _, ok := errors.AsType[*remote.DamageError](err); !ok {
+				r.Fatalf("Run reported %v", err)
+			}
+			if got := r.partition.View().Compacted; got != c.compacted {
+				r.Fatalf("with the disk from offset %d, compacted to %d, want %d", c.localStart, got, c.compacted)
+			}
+			r.wantOffsets(2, 5)
+			time.Sleep(damageRetry)
+		}
+	})
+}
+
 // The horizon is wrong about the value being gone, and damage strikes between
 // the survey and the rewrite.
 func TestTombstoneStaysIfItsValueCannotBeRemoved(t *testing.T) {

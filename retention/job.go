@@ -34,13 +34,13 @@ type job struct {
 	unpaced int
 }
 
-// noteDamage reports whether err is damage to an object, which work goes around.
-func (j *job) noteDamage(err error) bool {
+// noteDamage returns the damage to an object that err is, or nil. Work goes around it.
+func (j *job) noteDamage(err error) *remote.DamageError {
 	damage, ok := errors.AsType[*remote.DamageError](err)
 	if ok && !damage.Recorded && j.damage == nil {
 		j.damage = err
 	}
-	return ok
+	return damage
 }
 
 // segments yields the current segments that end in (from, to], and leaves a
@@ -152,7 +152,7 @@ func (j *job) merge(from, to int64) (resume int64, err error) {
 			}
 			return nil
 		})
-		if j.noteDamage(err) {
+		if j.noteDamage(err) != nil {
 			from = old[len(old)-1].End
 		} else if err != nil {
 			return from, err

@@ -100,7 +100,7 @@ func (r *round) feed(f *finder, o *object) error {
 	o.bytes = 0
 	for b, err := range r.scan(o.Segment) {
 		if err != nil {
-			if !r.noteDamage(err) {
+			if !r.goAround(o.Base, o.End, err) {
 				return err
 			}
 			o.unsound = true
@@ -112,7 +112,7 @@ func (r *round) feed(f *finder, o *object) error {
 				err = errors.New("the object has more records than the manifest says")
 			}
 			if err != nil {
-				o.unsound = r.noteDamage(batchDamage(o.Segment, b, err))
+				o.unsound = r.goAround(o.Base, o.End, batchDamage(o.Segment, b, err))
 				break
 			}
 			at := occurrence{o.first + n, recordBytes(rec), rec.Value == nil}
@@ -130,9 +130,6 @@ func (r *round) feed(f *finder, o *object) error {
 				return err
 			}
 		}
-	}
-	if o.unsound {
-		r.soundBelow = min(r.soundBelow, o.Base)
 	}
 	return nil
 }
