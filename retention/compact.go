@@ -37,6 +37,8 @@ type round struct {
 	// last, for its sequence, and the last of all, so that readers reach the end.
 	producerOffsets []int64
 	lastOffset      int64
+	// producersLost says that their state is damaged, so that every batch stays.
+	producersLost bool
 }
 
 // compact runs rounds until the log is compacted up to end.
@@ -118,7 +120,7 @@ func (r *round) liveProducers() ([]int64, error) {
 		return nil, err
 	}
 	snapshot, err := remote.Producers(r.ctx, r.options.Client, newest)
-	if err != nil {
+	if r.producersLost = r.goAround(newest.Base, newest.End, err); err != nil && !r.producersLost {
 		return nil, err
 	}
 	offsets, err := lastOffsets(snapshot)
@@ -131,6 +133,9 @@ func (r *round) liveProducers() ([]int64, error) {
 
 // anchored reports whether [base, end) holds an offset whose batch must stay.
 func (r *round) anchored(base, end int64) bool {
+	if r.producersLost {
+		return true
+	}
 	i, _ := slices.BinarySearch(r.producerOffsets, base)
 	return i < len(r.producerOffsets) && r.producerOffsets[i] < end || base <= r.lastOffset && r.lastOffset < end
 }

@@ -148,6 +148,26 @@ func TestCompactedStopsAtDamageThatTheDiskCanRepair(t *testing.T) {
 	})
 }
 
+func TestCompactionGoesAroundDamagedProducerState(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.settings.SegmentBytes = 1
+		r.put("k=1")
+		r.producers = snapshotOf(0)
+		newest := r.put("k=2")
+		data := slices.Clone(r.store.Bytes(newest.Key))
+		data[newest.TableAt-1] ^= 1
+		r.store.Set(newest.Key, data)
+
+		if damage, ok := errors.AsType[*remote.DamageError](r.run()); !ok || damage.Key != newest.Key {
+			r.Fatalf("Run reported %v", damage)
+		}
+		r.wantOffsets(1)
+		if _, ends := r.read(); !slices.Equal(ends, []int64{1, 2}) {
+			r.Fatalf("batches end at %v, without the producer's last", ends)
+		}
+	})
+}
+
 // The horizon is wrong about the value being gone, and damage strikes between
 // the survey and the rewrite.
 func TestTombstoneStaysIfItsValueCannotBeRemoved(t *testing.T) {
