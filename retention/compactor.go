@@ -55,8 +55,14 @@ type Compactor struct {
 	turn   chan struct{}
 	tidied bool
 
-	mu    sync.Mutex
-	memos map[weak.Pointer[manifest.Partition]]memo
+	memos *memos
+}
+
+// memos is apart from the Compactor, whose options may lead back to the
+// partitions: a cleanup that held on to those would never run.
+type memos struct {
+	mu sync.Mutex
+	of map[weak.Pointer[manifest.Partition]]memo
 }
 
 // memo is what the last Run on a partition concluded. It saves reading the
@@ -81,7 +87,7 @@ func NewCompactor(o CompactorOptions) *Compactor {
 		options:   o,
 		bandwidth: rate.NewLimiter(limit, stepBytes),
 		turn:      make(chan struct{}, 1),
-		memos:     map[weak.Pointer[manifest.Partition]]memo{},
+		memos:     &memos{of: map[weak.Pointer[manifest.Partition]]memo{}},
 	}
 }
 
@@ -99,7 +105,7 @@ func (c *Compactor) Run(ctx context.Context, p *manifest.Partition, s settings.T
 	if v.Count == 0 {
 		return nil
 	}
-	m := c.recall(p)
+	m := c.memos.recall(p)
 	if m.settings != s {
 		m = memo{settings: s}
 	}
@@ -126,7 +132,7 @@ func (c *Compactor) Run(ctx context.Context, p *manifest.Partition, s settings.T
 	if err != nil {
 		m = memo{}
 	}
-	c.remember(p, m)
+	c.memos.remember(p, m)
 	// A trim or a deletion took objects away meanwhile. The next Run plans anew.
 	if errors.Is(err, manifest.ErrChanged) || errors.Is(err, manifest.ErrNoSegment) {
 		err = nil
@@ -165,27 +171,27 @@ func (j *job) run(m *memo, scheduled bool) (err error) {
 	return err
 }
 
-func (c *Compactor) recall(p *manifest.Partition) memo {
+func (c *memos) recall(p *manifest.Partition) memo {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.memos[weak.Make(p)]
+	return c.of[weak.Make(p)]
 }
 
 // remember keeps a memo for as long as its partition is in use.
-func (c *Compactor) remember(p *manifest.Partition, m memo) {
+func (c *memos) remember(p *manifest.Partition, m memo) {
 	key := weak.Make(p)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, known := c.memos[key]; !known {
+	if _, known := c.of[key]; !known {
 		runtime.AddCleanup(p, c.forget, key)
 	}
-	c.memos[key] = m
+	c.of[key] = m
 }
 
-func (c *Compactor) forget(key weak.Pointer[manifest.Partition]) {
+func (c *memos) forget(key weak.Pointer[manifest.Partition]) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.memos, key)
+	delete(c.of, key)
 }
 
 func (c *Compactor) surveyBits() int64 { return c.options.MemoryBytes / surveyShare * 8 }

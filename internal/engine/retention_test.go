@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/record"
@@ -161,4 +163,21 @@ func TestRestoresDoNotKeepRecordsYoung(t *testing.T) {
 		}
 		m.holds("t", 1, 1)
 	})
+}
+
+func TestClosedNodeIsCollected(t *testing.T) {
+	var log weak.Pointer[tiering.Log]
+	inBubble(t, func(_ *testing.T, m *machine) {
+		m.start().create("t", tiny)
+		m.fill("t", 20)
+		time.Sleep(time.Minute)
+		log = weak.Make(m.log("t"))
+		m.stop()
+	})
+	for range 3 { // pools take two rounds to empty
+		runtime.GC()
+	}
+	if log.Value() != nil {
+		t.Error("something still holds a log of the closed node")
+	}
 }
