@@ -35,6 +35,8 @@ type Trailer struct {
 	// Epochs are the leader epochs of the object's offsets. If it is empty
 	// they are taken from the batches, which is exact only without gaps.
 	Epochs record.Epochs
+	// MaxTimestamp is the greatest that the records in damaged ranges may have had.
+	MaxTimestamp int64
 }
 
 // SegmentWriter streams one segment object to the bucket. It holds one chunk of
@@ -132,6 +134,9 @@ func (w *SegmentWriter) Finish(t Trailer) (Segment, error) {
 	}
 	w.closeChunk()
 	s.End, s.FirstAppend, s.LastAppend = t.End, t.FirstAppend, t.LastAppend
+	if s.Damaged {
+		s.MaxTimestamp = max(s.MaxTimestamp, t.MaxTimestamp)
+	}
 	w.table.head.Range = Range{s.Base, s.End}
 	if len(t.Epochs) == 0 {
 		t.Epochs = w.epochs

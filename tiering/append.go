@@ -24,6 +24,17 @@ type Receipt struct {
 // They are not acknowledged until Await has returned. It may change the batches
 // in place, and keeps none of them.
 func (l *Log) Append(ctx context.Context, batches ...record.Batch) (Receipt, error) {
+	if err := l.refusals.check(batches); err != nil {
+		return Receipt{}, err
+	}
+	r, err := l.append(ctx, batches)
+	if err != nil && (errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDiskFull) || errors.Is(err, ctx.Err())) {
+		l.refusals.add(batches)
+	}
+	return r, err
+}
+
+func (l *Log) append(ctx context.Context, batches []record.Batch) (Receipt, error) {
 	began := time.Now()
 	s := l.settings.Load()
 	local, err := l.openForWriting(ctx, s)

@@ -51,6 +51,7 @@ type Log struct {
 	cancel              context.CancelCauseFunc
 	settings            atomic.Pointer[settings.Topic]
 	watchers            watchers
+	refusals            refusals
 
 	// local is set once the disk's copy is known to be current.
 	local atomic.Pointer[hot.Log]
@@ -88,9 +89,11 @@ type Log struct {
 	loading *load
 	// cold has the offsets for which Poll has started a read: nil while it
 	// runs, then its error until that is reported.
-	cold     map[int64]error
-	failure  error
-	failedAt time.Time
+	cold map[int64]error
+	// stopCompacting ends a compaction that is running under the current settings.
+	stopCompacting context.CancelFunc
+	failure        error
+	failedAt       time.Time
 	// stuck is a failure that keeps records from the bucket until an operator acts.
 	stuck error
 }
@@ -117,6 +120,9 @@ func (l *Log) Configure(s *settings.Topic) {
 	}
 	l.mu.Lock()
 	l.settings.Store(s)
+	if l.stopCompacting != nil {
+		l.stopCompacting()
+	}
 	if local := l.local.Load(); local != nil {
 		local.Configure(*s)
 	}

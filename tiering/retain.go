@@ -1,12 +1,20 @@
 package tiering
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/retention"
+)
+
+// Every roll rewrites a checkpoint that lists all local segments, so a log of
+// small ones keeps only so many, whatever its local retention.
+const (
+	maxSmallSegments  = 128
+	smallSegmentBytes = 1 << 20
 )
 
 // rollIfDue rolls an active segment that is old, so that it is uploaded and
@@ -105,6 +113,9 @@ func (l *Log) evict() error {
 		extents[i] = extent(s)
 	}
 	below := retention.Evictable(*l.settings.Load(), time.Now(), extents, l.tieredEnd())
+	if n := len(segments); n > maxSmallSegments && local.Bounds().Bytes/int64(n) < smallSegmentBytes {
+		below = max(below, segments[n-maxSmallSegments].Base)
+	}
 	if view := l.view(); view != nil {
 		below = max(below, view.Compacted)
 	}
@@ -143,12 +154,20 @@ func (l *Log) setAside(s hot.Segment) error {
 // compact compacts and merges segment objects, and evicts the copies that they replace.
 func (l *Log) compact() error {
 	claimed := l.claimed.Load()
-	if claimed == nil {
+	if claimed == nil || claimed.View().Count == 0 {
 		return nil
 	}
-	err := l.m.compactor.Run(l.ctx, claimed, *l.settings.Load(), l.local.Load().Bounds().Start)
+	ctx, cancel := context.WithCancel(l.ctx)
+	defer cancel()
+	l.mu.Lock()
+	l.stopCompacting = cancel
+	l.mu.Unlock()
+	err := l.m.compactor.Run(ctx, claimed, *l.settings.Load(), l.local.Load().Bounds().Start)
 	if err != nil {
 		l.orphaned()
+	}
+	if ctx.Err() != nil {
+		return nil // the next run starts over under the new settings
 	}
 	return errors.Join(err, l.evictBelow(claimed.View().Compacted))
 }

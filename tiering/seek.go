@@ -41,8 +41,19 @@ func (l *Log) remoteOffsetForTime(ctx context.Context, ts, from, below int64) (r
 		if err != nil || segment.Base >= below {
 			return record.Record{}, false, l.remoteError(ctx, err)
 		}
-		if r, found, err := l.m.cache.OffsetForTime(ctx, segment, ts, from); found || err != nil {
-			return r, found, l.remoteError(ctx, err)
+		r, found, err := l.m.cache.OffsetForTime(ctx, segment, ts, from)
+		if err != nil {
+			return r, false, l.remoteError(ctx, err)
+		}
+		if segment.Damaged {
+			// A lost record may have been the answer. Reading up to ours finds out.
+			if !found {
+				r.Offset = segment.End
+			}
+			err = l.walk(ctx, max(from, segment.Base), r.Offset, func(record.Record) bool { return true })
+		}
+		if found || err != nil {
+			return r, err == nil, err
 		}
 	}
 	return record.Record{}, false, nil

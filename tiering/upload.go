@@ -185,7 +185,7 @@ func (l *Log) uploadSegment(key string, s hot.Segment, base int64, raw bool) (re
 	}
 	return w.Finish(remote.Trailer{
 		End: s.End, FirstAppend: s.FirstAppend.UnixMilli(), LastAppend: s.LastAppend.UnixMilli(), Producers: producers,
-		Epochs: local.Epochs().Between(base, s.End),
+		Epochs: local.Epochs().Between(base, s.End), MaxTimestamp: s.MaxTimestamp,
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/internal/vfs"
+	"github.com/tierlog/tierlog/record"
 )
 
 var keptLocally = settings.Overrides{"segment.bytes": "1KiB"}
@@ -158,6 +159,24 @@ func TestWhatIsSetAsideCausesNoStormOfRolls(t *testing.T) {
 		}
 		if objects := m.keys(".log.zst"); len(objects) > 0 {
 			t.Errorf("10 KB of records became %d objects", len(objects))
+		}
+	})
+}
+
+func TestLookupByTimeDoesNotPassOverLostRecords(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t", tiny)
+		m.outage()
+		for i := range int64(8) {
+			_, err := m.tryAppend("t", record.Record{Timestamp: 100 + i, Value: numbered(i)})
+			succeed(t, err)
+		}
+		m.kill()
+		m.flipFile("/data/t-0/00000000000000000000.log", func(size int) int { return size - 9 })
+		m.mend()
+		m.start().stop()
+		if r, _, err := m.twin().start().log("t").OffsetForTime(t.Context(), 102); err == nil {
+			t.Errorf("the record at time 102 is lost, but the lookup gave offset %d", r.Offset)
 		}
 	})
 }

@@ -6,14 +6,18 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/vfs/memfs"
 	"github.com/tierlog/tierlog/record"
+	"github.com/tierlog/tierlog/tiering"
 )
 
 const requestLatency = 30 * time.Millisecond
@@ -173,5 +177,27 @@ func TestRestoreDownloadsNoHistory(t *testing.T) {
 		restored.start().fill("t", 1)
 		restored.mend()
 		restored.holds("t", 0, 51)
+	})
+}
+
+func TestSecondBatchDoesNotOvertakeARefusedFirst(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t")
+		m.fs.FailWith(func(op memfs.Op, name string) error {
+			if op == memfs.OpWrite && strings.HasSuffix(name, ".log") {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		_, err := m.log("t").Append(t.Context(), idempotent(t, 0))
+		failWith(t, err, tiering.ErrDiskFull)
+		m.fs.FailWith(nil)
+		_, err = m.log("t").Append(t.Context(), idempotent(t, 1))
+		failWith(t, err, hot.ErrOutOfOrderSequence)
+		for sequence := range int32(2) {
+			_, err = m.log("t").Append(t.Context(), idempotent(t, sequence))
+			succeed(t, err)
+		}
+		m.holds("t", 0, 2)
 	})
 }
