@@ -105,9 +105,9 @@ func InspectTail(ctx context.Context, c *remote.Client, node manifest.Node, seal
 		if t.Sealed {
 			continue
 		}
-		open, next := fromFloor(listing, t)
+		open, next, sealed := fromFloor(listing, t)
 		ids = append(ids, open...)
-		for ; seal && t.Epoch < node.Epoch; next.sequence++ {
+		for ; seal && !sealed && t.Epoch < node.Epoch; next.sequence++ {
 			body := encodeTailTable(nil)
 			if err := c.Create(ctx, next.key(), bytes.NewReader(body), int64(len(body))); err == nil {
 				break
@@ -140,9 +140,9 @@ func InspectTail(ctx context.Context, c *remote.Client, node manifest.Node, seal
 }
 
 // fromFloor returns the listed objects of a tail from its floor up to its seal,
-// with the first of each stretch of missing ones, and the place of that seal or
-// else the one after the last object.
-func fromFloor(listing []remote.Object, t manifest.Tail) (ids []tailID, next tailID) {
+// with the first of each stretch of missing ones. If there is no seal, next is
+// the place for one.
+func fromFloor(listing []remote.Object, t manifest.Tail) (ids []tailID, next tailID, sealed bool) {
 	next = tailID{t.Epoch, t.Floor}
 	for _, o := range listing {
 		id, ok := parseTailKey(o.Key)
@@ -153,9 +153,9 @@ func fromFloor(listing []remote.Object, t manifest.Tail) (ids []tailID, next tai
 			ids = append(ids, next)
 		}
 		if ids = append(ids, id); o.Size == tailPrefixSize {
-			return ids, id
+			return ids, next, true
 		}
 		next.sequence = id.sequence + 1
 	}
-	return ids, next
+	return ids, next, false
 }

@@ -31,8 +31,10 @@ func (p *partition) repair(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if p.view == nil {
-		return nil
+	if p.view == nil && p.rebuild {
+		return fmt.Errorf("the rebuilt manifest cannot be read: %w", manifest.ErrCorrupt)
+	} else if p.view == nil {
+		return nil // its topic is deleted
 	}
 	claimed, err := manifest.Claim(ctx, p.manifestOptions())
 	if err != nil {
@@ -281,6 +283,9 @@ func (p *partition) mendLocal() error {
 	case l == nil || errors.Is(l.err, hot.ErrFormat) && l.topic != manifest.TopicID{}:
 		return nil // a newer release may read it
 	case l.err != nil || l.contradicted.Load() || !l.own && (len(l.damage) > 0 || l.Damaged()):
+		if l.contradicted.Load() && l.Bounds().End > p.end {
+			p.lost(l.path, remote.Range{Base: p.end, End: l.Bounds().End}, "only a directory that contradicts the bucket holds these; tierlog dump reads it")
+		}
 		if err := errors.Join(p.closeLocal(), tiering.SetAside(p.disk.fs, l.path, l.asideDir())); err != nil {
 			return err
 		}
