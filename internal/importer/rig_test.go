@@ -112,7 +112,7 @@ func (k broker) state() map[string]string {
 		}
 		info, err := e.Info()
 		data, _ := os.ReadFile(name) // a directory counts as empty
-		state[name] = fmt.Sprint(info.ModTime(), data)
+		state[name] = info.ModTime().String() + string(data)
 		return err
 	}))
 	return state
