@@ -104,22 +104,43 @@ func (x *tailIndex) inherit(ctx context.Context, c *remote.Client, node manifest
 		x.addMissing(id)
 	}
 	tails := make([]manifest.Tail, len(node.Tails))
-	seal := encodeTailTable(nil)
 	for i, t := range node.Tails {
 		id := tailID{t.Epoch, t.Floor}
-		for !t.Sealed && t.Epoch < node.Epoch {
-			if id, t.Sealed, err = x.walk(ctx, c, id); err == nil && !t.Sealed {
-				err = c.Create(ctx, id.key(), bytes.NewReader(seal), int64(len(seal)))
-				t.Sealed = err == nil
-			}
-			if err != nil && !errors.Is(err, remote.ErrConflict) {
+		if !t.Sealed && t.Epoch < node.Epoch {
+			if id, err = x.seal(ctx, c, id); err != nil {
 				return err
 			}
+			t.Sealed = true
 		}
 		tails[i] = manifest.Tail{Epoch: t.Epoch, Floor: id.sequence, Sealed: t.Sealed}
 	}
 	x.setTails(tails)
 	return nil
+}
+
+// seal indexes a tail from id on, seals its end, and returns the seal's place.
+func (x *tailIndex) seal(ctx context.Context, c *remote.Client, id tailID) (tailID, error) {
+	seal := encodeTailTable(nil)
+	for {
+		end, sealed, err := x.walk(ctx, c, id)
+		if sealed || err != nil {
+			return end, err
+		}
+		id = end
+		// Objects are written one at a time, so one that follows a gap shows a loss, not the end.
+		if _, err = readTailTable(ctx, c, tailID{id.epoch, id.sequence + 1}); err == nil {
+			if _, err := readTailTable(ctx, c, id); errors.Is(err, remote.ErrNotFound) {
+				x.addMissing(id)
+			}
+			continue
+		}
+		if errors.Is(err, remote.ErrNotFound) || errors.Is(err, ErrTailDamaged) {
+			err = c.Create(ctx, id.key(), bytes.NewReader(seal), int64(len(seal)))
+		}
+		if !errors.Is(err, remote.ErrConflict) {
+			return id, err
+		}
+	}
 }
 
 func (x *tailIndex) addMissing(id tailID) {

@@ -180,3 +180,20 @@ func TestLookupByTimeDoesNotPassOverLostRecords(t *testing.T) {
 		}
 	})
 }
+
+func TestLostTailObjectIsNotTakenForTheEnd(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.start().create("t", inBucket)
+		m.fill("t", 5)
+		m.kill()
+		objects := m.keys("tail/")
+		m.bucket.Remove(objects[2])
+		if end, err := m.twin().start().tryRead("t", 0); err == nil || !strings.Contains(err.Error(), objects[2]) {
+			t.Errorf("a read ended at %d: %v", end, err)
+		}
+		time.Sleep(time.Hour)
+		if m.bucket.Bytes(objects[4]) == nil {
+			t.Error("an object beyond the hole was deleted")
+		}
+	})
+}

@@ -41,7 +41,7 @@ type claimant struct {
 func (e *Engine) startWriter(ctx context.Context) error {
 	journal, err := manifest.ReadJournal(e.o.FS, e.disks.dirs)
 	if err != nil {
-		return fmt.Errorf("%w; move the data directory away to restore from the bucket", err)
+		return fmt.Errorf("%w; run tierlog verify --repair", err)
 	}
 	if journal.Sequence == 0 {
 		if err := e.disks.expectNoPartitions(); err != nil {
