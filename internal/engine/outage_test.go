@@ -200,6 +200,7 @@ func TestPollNeverWaitsForTheBucket(t *testing.T) {
 	inBubble(t, func(t *testing.T, m *machine) {
 		m.start().create("t", tiny)
 		m.fill("t", 20)
+		time.Sleep(time.Second)
 		m.stop()
 		m = m.twin().start()
 		m.fail(func(membucket.Request) membucket.Fault { return membucket.Fault{Delay: 2 * time.Second} })

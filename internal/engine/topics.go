@@ -21,6 +21,9 @@ const (
 	maxPartitions = 100_000
 )
 
+// eagerPartitions is how many new partitions have their directories when a change returns.
+const eagerPartitions = 32
+
 const partitionsSetting = "partitions"
 
 // Errors of the calls that find and change topics.
@@ -164,8 +167,13 @@ func indexOf(c *manifest.Catalog, name string) int {
 
 // changeTopic edits the catalog. edit gets the topic's index, or -1, and returns where it is now.
 func (e *Engine) changeTopic(name string, dryRun bool, edit func(c *manifest.Catalog, i int) (int, error)) (t *Topic, err error) {
+	before := 0
 	set, err := e.catalog.change(func(c *manifest.Catalog) error {
-		i, err := edit(c, indexOf(c, name))
+		i := indexOf(c, name)
+		if i >= 0 {
+			before = int(c.Topics[i].Partitions)
+		}
+		i, err := edit(c, i)
 		if err == nil {
 			err = checkSize(c)
 		}
@@ -180,7 +188,13 @@ func (e *Engine) changeTopic(name string, dryRun bool, edit func(c *manifest.Cat
 	if err != nil || dryRun {
 		return t, err
 	}
-	return set.byName[name], nil
+	// A partition needs its directory to serve after a start without the bucket.
+	// Those of a large topic are made in the background.
+	t = set.byName[name]
+	for _, log := range t.Partitions[before:min(before+eagerPartitions, len(t.Partitions))] {
+		_, _ = log.Bounds(e.manager.Context()) // a failure is retried, and reported, by the log
+	}
+	return t, nil
 }
 
 // configure gives a catalog entry its overrides. The number of partitions is
