@@ -63,6 +63,21 @@ func TestAStopThatCannotShipSaysWhatIsLeft(t *testing.T) {
 	s.exits(exitFailed, "t-0 from offset 0")
 }
 
+func TestAStopBeforeTheStartDoesNotVouchForTheDisk(t *testing.T) {
+	direct, bucket, setBroken := breakableBucket(t)
+	disk := "TIERLOG_DATA_DIRS=" + t.TempDir()
+	s := newServer(t, bucket, "stop_timeout: 200ms", disk).ready()
+	setBroken(true)
+	s.pipe("a", "produce t").exits(exitOK)
+	s.interrupt()
+	s.exits(exitFailed)
+
+	newServer(t, direct, "remote: {lease: 300ms}").ready()
+	waiting := newServer(t, direct, "", disk)
+	waiting.interrupt()
+	waiting.exits(exitFailed, "may hold records that the bucket lacks")
+}
+
 func TestASupersededServerExits(t *testing.T) {
 	direct, bucket, setBroken := breakableBucket(t)
 	const yaml = "remote: {lease: 300ms}"

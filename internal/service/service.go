@@ -74,7 +74,7 @@ func Run(ctx context.Context, c config.Config, o Options) error {
 	}
 	if err := n.openEngine(ctx); err != nil {
 		if ctx.Err() != nil {
-			return unaskedFor(ctx) // a standby has nothing to ship
+			return errors.Join(unaskedFor(ctx), expectNothingToShip(c))
 		}
 		return err
 	}
