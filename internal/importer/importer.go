@@ -122,8 +122,7 @@ func (p *Plan) surveyTopic(ctx context.Context, name string, replicas []*Partiti
 		if first := replicas[0]; r.topicID != first.topicID && r.hasID() && first.hasID() {
 			t.Refused = append(t.Refused, fmt.Sprintf("%s and %s belong to two topics of this name", first.Directory, r.Directory))
 		}
-		other := best[r.Number]
-		if other == nil || cmp.Or(cmp.Compare(r.lastEpoch, other.lastEpoch), cmp.Compare(r.End, other.End)) > 0 {
+		if other := best[r.Number]; other == nil || r.outranks(other) {
 			best[r.Number] = r
 		}
 		t.Compacted = t.Compacted || r.cleaned
@@ -135,6 +134,15 @@ func (p *Plan) surveyTopic(ctx context.Context, name string, replicas []*Partiti
 		t.Notes = append(t.Notes, fmt.Sprintf("%d of its first %d partitions are not in the source, and stay empty; name the other brokers' directories too", missing, t.count()))
 	}
 	return t, nil
+}
+
+// outranks compares two replicas. One whose records have all expired shows no
+// leader epoch, so only its end can speak for it.
+func (p *Partition) outranks(other *Partition) bool {
+	if p.hasBatch && other.hasBatch {
+		return cmp.Or(cmp.Compare(p.lastEpoch, other.lastEpoch), cmp.Compare(p.End, other.End)) > 0
+	}
+	return p.End > other.End || p.End == other.End && p.hasBatch
 }
 
 // count returns the least number of partitions that the topic can have had.

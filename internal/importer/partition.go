@@ -40,7 +40,9 @@ type Partition struct {
 	logStart, flushed               int64
 	hasLogStart, cleaned, cleanStop bool
 
+	// lastEpoch is that of the last batch, if there is one.
 	lastEpoch    int32
+	hasBatch     bool
 	transactions transactions
 }
 
@@ -112,6 +114,7 @@ func (p *Partition) surveySegment(ctx context.Context, i int, advance func(bytes
 			return refusef("%s: byte %d: offset %d comes after offset %d", s.path, position, b.BaseOffset(), p.End-1)
 		}
 		p.End, p.lastEpoch, position = b.EndOffset(), b.LeaderEpoch(), position+int64(len(b))
+		p.hasBatch = true
 		advance(int64(len(b)))
 		if !p.carries(b) && !b.Control() {
 			continue
