@@ -223,6 +223,21 @@ func TestBadPartitionsAreRefusedByName(t *testing.T) {
 	})
 }
 
+func TestAMissingSegmentIsReported(t *testing.T) {
+	k := newBroker(t)
+	for _, name := range []string{"compacted-0", "holed-0"} {
+		k.segment(name, 0, plain(0, 2))
+		k.segment(name, 7, plain(7, 8))
+	}
+	k.write("cleaner-offset-checkpoint", "0\n1\ncompacted 0 7\n")
+	plan, err := Survey(t.Context(), Options{Sources: []string{k.dir}})
+	succeed(t, err)
+	compacted, holed := plan.Topics[0].Partitions[0].Notes, plan.Topics[1].Partitions[0].Notes
+	if len(compacted) != 0 || len(holed) != 1 || !strings.Contains(holed[0], "[2, 7)") {
+		t.Errorf("the notes are %q and %q", compacted, holed)
+	}
+}
+
 func TestTheBestReplicaOfSeveralBrokersIsTaken(t *testing.T) {
 	withNode(t, func(_ *testing.T, first broker, n *node) {
 		second, later := newBroker(first.t), plain(1, 2)

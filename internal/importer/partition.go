@@ -102,6 +102,9 @@ func (p *Partition) surveySegment(ctx context.Context, i int, advance func(bytes
 	if s.base < p.End {
 		return refusef("%s overlaps the segment before it", s.path)
 	}
+	if from := max(p.End, p.Start); s.base > from && !p.cleaned {
+		p.note("no file holds offsets [%d, %d), and Kafka's cleaner has no record of this partition; unless it was compacted, a segment is missing", from, s.base)
+	}
 	p.End = s.base
 	var position int64
 	for b, err := range s.batches(ctx) {
