@@ -94,7 +94,7 @@ func (f consumeFlags) check(cmd *cobra.Command) error {
 }
 
 func (a *app) consume(ctx context.Context, f consumeFlags, sources ...source) error {
-	out := &printer{app: a, flags: f, out: bufio.NewWriterSize(a.Stdout, 64<<10)}
+	out := &printer{app: a, flags: f, terminal: isTerminal(a.Stdout), out: bufio.NewWriterSize(a.Stdout, 64<<10)}
 	feeds, offsets, err := out.feeds(ctx, sources)
 	if err != nil {
 		return err
@@ -102,7 +102,7 @@ func (a *app) consume(ctx context.Context, f consumeFlags, sources ...source) er
 	if f.Follow && len(feeds) > maxFollowed {
 		return usagef("at most %d partitions can be followed; choose one with --partition, or use a Kafka client", maxFollowed)
 	}
-	if f.Follow || isTerminal(a.Stdout) || isPipe(a.Stdout) {
+	if f.Follow || out.terminal || isPipe(a.Stdout) {
 		offsets = 0 // a bar would be mixed up with the records
 	}
 	out.bar = a.progress(offsets, f.Topic)
@@ -134,6 +134,8 @@ type printer struct {
 	app   *app
 	flags consumeFlags
 	bar   *progressbar.ProgressBar
+	// terminal says that the output would act on control characters.
+	terminal bool
 
 	mu      sync.Mutex
 	out     *bufio.Writer
@@ -178,7 +180,11 @@ func (f *feed) Record(r api.Record) error {
 	if f.enough() {
 		return errEnough
 	}
-	if _, err := f.out.Write(f.appendLine(f.out.AvailableBuffer(), r)); err != nil {
+	line := f.appendLine(f.out.AvailableBuffer(), r)
+	if f.terminal {
+		line = appendInert(nil, line)
+	}
+	if _, err := f.out.Write(line); err != nil {
 		return err
 	}
 	if f.next, f.printed = r.Offset+1, f.printed+1; f.enough() {

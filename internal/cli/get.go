@@ -24,7 +24,7 @@ terminal. If the key is absent or deleted, the exit code is 3.`,
 			if err != nil {
 				return err
 			}
-			_, err = a.Stdout.Write(a.formatValue(r))
+			_, err = a.Stdout.Write(a.formatValue(r, isTerminal(a.Stdout)))
 			return err
 		}),
 	}
@@ -32,12 +32,16 @@ terminal. If the key is absent or deleted, the exit code is 3.`,
 	return a.talksToServer(cmd)
 }
 
-func (a *app) formatValue(r api.Record) []byte {
-	switch {
-	case a.json:
-		return append(r.AppendJSON(nil), '\n')
-	case isTerminal(a.Stdout):
-		return append(r.Value, '\n')
+func (a *app) formatValue(r api.Record, terminal bool) []byte {
+	text := r.Value
+	if a.json {
+		text = r.AppendJSON(nil)
 	}
-	return r.Value
+	switch {
+	case terminal:
+		return append(appendInert(nil, text), '\n')
+	case a.json:
+		return append(text, '\n')
+	}
+	return text
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
@@ -56,6 +58,24 @@ func printable(name string) string {
 		return quoted
 	}
 	return name
+}
+
+// appendInert appends a record's bytes for a terminal. Control characters other
+// than tab and line feed, and bytes that are not UTF-8, become escapes.
+func appendInert(dst, data []byte) []byte {
+	for len(data) > 0 {
+		r, size := utf8.DecodeRune(data)
+		switch {
+		case r == utf8.RuneError && size == 1:
+			dst = fmt.Appendf(dst, `\x%02x`, data[0])
+		case unicode.IsControl(r) && r != '\t' && r != '\n':
+			dst = fmt.Appendf(dst, `\u%04x`, r) // JSON stays JSON
+		default:
+			dst = append(dst, data[:size]...)
+		}
+		data = data[size:]
+	}
+	return dst
 }
 
 func formatBytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
