@@ -145,7 +145,7 @@ func (p *Partition) list() error {
 	if p.topicID, err = hot.TopicID(vfs.OS(), p.Directory); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, hot.ErrFormat) {
 		return err
 	}
-	return nil
+	return p.readOwnLogStart()
 }
 
 // CheckApart fails if a directory that the node writes to is, holds or lies in a source.

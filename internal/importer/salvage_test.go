@@ -1,0 +1,33 @@
+package importer
+
+import (
+	"testing"
+
+	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/membucket"
+	"github.com/tierlog/tierlog/internal/vfs"
+)
+
+// startOwn runs a node whose data directory is k's.
+func startOwn(t *testing.T, k broker) *node {
+	n := &node{t: t, options: engine.Options{DataDirs: []string{k.dir}, FS: vfs.OS(), Bucket: membucket.New().Connect(nil)}}
+	t.Cleanup(n.stop)
+	return n.restart()
+}
+
+func TestTrimmedRecordsOfADataDirectoryStayGone(t *testing.T) {
+	k := newBroker(t)
+	old := startOwn(t, k)
+	for range 3 {
+		old.append("t")
+	}
+	_, err := old.log("t-0").Trim(t.Context(), 2)
+	succeed(t, err)
+	old.stop()
+	withNode(t, func(t *testing.T, _ broker, n *node) {
+		n.importFrom(k)
+		if b, err := n.log("t-0").Bounds(n.context()); err != nil || b.Start != 2 || b.End != 3 {
+			t.Errorf("the bounds are %+v: %v", b, err)
+		}
+	})
+}
