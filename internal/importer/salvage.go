@@ -4,10 +4,15 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tierlog/tierlog/internal/engine"
 )
 
 // This file is for a source that is tierlog's own data directory, whose bucket is lost.
@@ -37,5 +42,22 @@ func (p *Partition) readOwnLogStart() error {
 		}
 	}
 	p.note("%s cannot be read, so records that were trimmed may come back", name)
+	return nil
+}
+
+// expectNoServer fails if a tierlog process holds the directory.
+func expectNoServer(dir string) error {
+	f, err := os.Open(engine.LockFile(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return fmt.Errorf("tierlog is running on %s; stop it first", dir)
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", f.Name(), err)
+	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/tierlog/tierlog/internal/engine"
@@ -30,4 +31,12 @@ func TestTrimmedRecordsOfADataDirectoryStayGone(t *testing.T) {
 			t.Errorf("the bounds are %+v: %v", b, err)
 		}
 	})
+}
+
+func TestADataDirectoryInUseIsRefused(t *testing.T) {
+	k := newBroker(t)
+	startOwn(t, k).append("t")
+	if _, err := Survey(t.Context(), Options{Sources: []string{k.dir}}); err == nil || !strings.Contains(err.Error(), "tierlog is running") {
+		t.Errorf("the survey ended with %v", err)
+	}
 }

@@ -33,7 +33,7 @@ func listSource(dir string) (partitions []*Partition, notes []string, _ error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := expectStopped(dir); err != nil {
+	if err := errors.Join(expectStopped(dir), expectNoServer(dir)); err != nil {
 		return nil, nil, err
 	}
 	logStarts, err1 := readCheckpoint(dir, "log-start-offset-checkpoint")
