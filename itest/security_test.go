@@ -43,11 +43,11 @@ users:
 			fmt.Sprintf(`sasl.jaas.config=org.apache.kafka.common.security.%s required username="app" password=%q;`, module, password))
 	}
 
-	// The librdkafka in Debian's kcat garbles SCRAM's nonce, which Kafka 4.4 refuses too, so
-	// confluent-kafka brings a current one.
+	// The librdkafka in Debian's kcat repeats SCRAM's nonce, and the one in confluent-kafka does not.
 	for name, l := range map[string]library{
 		"kcat-plain":          kcatSASL("PLAIN", password),
-		"confluent-scram-256": python("confluent_client.py", kcatSASL("SCRAM-SHA-256", password)...),
+		"kcat-scram-256":      kcatSASL("SCRAM-SHA-256", password),
+		"kcat-scram-512":      kcatSASL("SCRAM-SHA-512", password),
 		"confluent-scram-512": python("confluent_client.py", kcatSASL("SCRAM-SHA-512", password)...),
 		"kcat-certificate": kcat{"security.protocol=SSL", "ssl.ca.location=" + ca.CertFile,
 			"ssl.certificate.location=" + app.CertFile, "ssl.key.location=" + app.KeyFile},
