@@ -205,3 +205,9 @@ func copyAside(ctx context.Context, c *remote.Client, key string, data []byte) e
 	aside := asidePrefix + rand.Text()[:8] + "-" + strings.ReplaceAll(key, "/", "-")
 	return c.Create(ctx, aside, bytes.NewReader(data), int64(len(data)))
 }
+
+// RebuildKey returns a key for an object that the next [Rebuild] is to find,
+// for when there is no manifest to issue one.
+func RebuildKey(o Options, base, logStart int64) string {
+	return o.folder() + segmentName{base: base, epoch: o.Epoch, logStart: logStart}.unique()
+}

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -76,6 +78,9 @@ func (p *partition) rebuildManifest(ctx context.Context) error {
 	} else if p.local.continues() {
 		start = p.local.Bounds().LogStart
 	}
+	if err := p.holdStart(ctx, start); err != nil {
+		return err
+	}
 	rebuilt, err := manifest.Rebuild(ctx, p.manifestOptions())
 	if err != nil {
 		return err
@@ -111,6 +116,43 @@ func (p *partition) rebuildManifest(ctx context.Context) error {
 		p.lost(key, remote.Range{Base: p.end, End: -1}, "the object that holds these offsets cannot be described; it is kept, and tierlog dump reads it")
 	}
 	return nil
+}
+
+// holdStart keeps a rebuild from starting the log after records that the disk
+// still has. If no object begins where they do, it writes one that lists them as
+// damaged, and the repair then fills that from the disk like any other. In a
+// compacted topic their tombstones may be gone, so there they stay out.
+func (p *partition) holdStart(ctx context.Context, start int64) error {
+	if !p.local.continues() || p.settings.Compact {
+		return nil
+	}
+	held := slices.DeleteFunc(slices.Clone(p.local.Segments()), func(s hot.Segment) bool { return s.End <= start })
+	if len(held) == 0 {
+		return nil
+	}
+	listing, err := p.client.List(ctx, p.folder())
+	if err != nil {
+		return err
+	}
+	r := remote.Range{Base: held[0].Base, End: math.MaxInt64}
+	for _, o := range listing {
+		digits, _, _ := strings.Cut(strings.TrimPrefix(o.Key, p.folder()), "-")
+		if base, err := strconv.ParseInt(digits, 10, 64); err == nil && base >= r.Base {
+			r.End = min(r.End, base)
+		}
+	}
+	if r.End <= max(r.Base, start) || r.End == math.MaxInt64 {
+		return nil
+	}
+	held = slices.DeleteFunc(held, func(s hot.Segment) bool { return s.Base >= r.End })
+	w := remote.NewSegmentWriter(ctx, p.client, manifest.RebuildKey(p.manifestOptions(), r.Base, start), remote.WriterOptions{Base: r.Base})
+	defer w.Abort()
+	w.AddDamage(r.Base, r.End)
+	_, err = w.Finish(remote.Trailer{
+		End: r.End, Epochs: p.local.Epochs().Between(r.Base, r.End),
+		FirstAppend: held[0].FirstAppend.UnixMilli(), LastAppend: held[len(held)-1].LastAppend.UnixMilli(),
+	})
+	return err
 }
 
 // streamsAt returns the objects outside the manifest that begin at an offset and cannot be described.

@@ -174,6 +174,23 @@ func TestManifestIsRebuilt(t *testing.T) {
 	}
 }
 
+func TestObjectsLostWithTheManifestComeBackFromTheDisk(t *testing.T) {
+	for _, lost := range [][]int{{0}, {0, 1}, {1}, {2}, {0, 2}, {0, 1, 2}} {
+		t.Run(fmt.Sprint(lost), func(t *testing.T) {
+			withNode(t, func(_ *testing.T, n *node) {
+				key := n.stocked(kept).stop().keys(manifestName)[0]
+				objects := n.keys(objectSuffix)
+				n.remove(key)
+				for _, i := range lost {
+					n.remove(objects[i])
+				}
+				n.expect(true, 0, false)
+				n.recovered(11)
+			})
+		})
+	}
+}
+
 func TestManifestThatWentBackIsRebuilt(t *testing.T) {
 	for _, withDisk := range []bool{true, false} {
 		withNode(t, func(_ *testing.T, n *node) {
