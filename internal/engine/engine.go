@@ -171,6 +171,9 @@ func (e *Engine) StoreID() [16]byte { return e.topics.Load().store }
 // Defaults returns the settings of a topic that overrides none.
 func (e *Engine) Defaults() settings.Topic { return e.defaults }
 
+// AutoCreates reports whether a missing topic is created on first use.
+func (e *Engine) AutoCreates() bool { return !e.o.NoAutoCreate && !e.o.ReadOnly }
+
 // Offsets returns the consumer groups' committed offsets.
 func (e *Engine) Offsets() *Offsets { return e.offsets }
 

@@ -235,8 +235,13 @@ func TestMetadataCreatesTopicsOnlyIfAllowed(t *testing.T) {
 	expectCode(t, ask(metadataOf(12, "a"), true), nil)
 	expectCode(t, ask(metadataOf(1, "b"), false), nil)
 	expectCode(t, ask(metadataOf(12, "../c"), true), kerr.InvalidTopicException)
+	advertised := func() string {
+		return described(n.dial(), kmsg.ConfigResourceTypeBroker, "0")["auto.create.topics.enable"]
+	}
+	equal(t, "auto.create.topics.enable", advertised(), "true")
 	n.engineO.NoAutoCreate = true
 	n.restart()
+	equal(t, "auto.create.topics.enable", advertised(), "false")
 	expectCode(t, ask(metadataOf(12, "d"), true), kerr.UnknownTopicOrPartition)
 }
 

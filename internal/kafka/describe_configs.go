@@ -76,7 +76,7 @@ func (c *conn) configsOf(r resource) (values []settings.Value, readOnly bool, er
 	case r.name != strconv.Itoa(brokerID):
 		return nil, false, refuse(kerr.InvalidRequest, "the only broker is %d, not %s", brokerID, r.name)
 	default:
-		return brokerConfigs(c.engine.Defaults()), true, nil
+		return brokerConfigs(c.engine.Defaults(), c.engine.AutoCreates()), true, nil
 	}
 }
 
@@ -88,8 +88,9 @@ func topicConfigs(t settings.Topic, overrides settings.Overrides) []settings.Val
 	return values
 }
 
-func brokerConfigs(defaults settings.Topic) []settings.Value {
+func brokerConfigs(defaults settings.Topic, autoCreate bool) []settings.Value {
 	values := []settings.Value{
+		{Name: "auto.create.topics.enable", Value: strconv.FormatBool(autoCreate), Kind: settings.Boolean, Doc: "A missing topic is created on first use."},
 		{Name: "broker.id", Value: strconv.Itoa(brokerID), Kind: settings.Int, Doc: "The id of the only broker."},
 		{Name: "default.replication.factor", Value: "1", Kind: settings.Int, Doc: minInSyncReplicas.Doc},
 		{Name: "delete.topic.enable", Value: "true", Kind: settings.Boolean, Doc: "Topics can be deleted."},
