@@ -174,6 +174,9 @@ func (e *Engine) Defaults() settings.Topic { return e.defaults }
 // AutoCreates reports whether a missing topic is created on first use.
 func (e *Engine) AutoCreates() bool { return !e.o.NoAutoCreate && !e.o.ReadOnly }
 
+// MemoryBytes returns the node's memory limit.
+func (e *Engine) MemoryBytes() int64 { return e.o.MemoryBytes }
+
 // Offsets returns the consumer groups' committed offsets.
 func (e *Engine) Offsets() *Offsets { return e.offsets }
 

@@ -19,15 +19,15 @@ const (
 	MaxGroupNameBytes = math.MaxInt16
 	// MaxCommitMetadataBytes bounds the metadata of one commit.
 	MaxCommitMetadataBytes = 4096
-	// maxCommitBytes bounds the memory that all commits take together.
-	maxCommitBytes = 64 << 20
+	// commitShare is the part of the memory limit that all commits may take together.
+	commitShare = 8
 )
 
 // The errors of [Offsets].
 var (
 	ErrGroupName      = fmt.Errorf("a group's name must have 1 to %d bytes", MaxGroupNameBytes)
 	ErrCommitMetadata = fmt.Errorf("a commit's metadata may have at most %d bytes", MaxCommitMetadataBytes)
-	ErrTooManyCommits = fmt.Errorf("committed offsets may take at most %d MiB; delete unused groups", maxCommitBytes>>20)
+	ErrTooManyCommits = fmt.Errorf("committed offsets may take at most 1/%d of the memory limit; delete unused groups or raise it", commitShare)
 	ErrGroupActive    = errors.New("the group has members")
 	ErrUnknownGroup   = errors.New("no such group")
 )
@@ -184,7 +184,7 @@ func (o *Offsets) commit(ctx context.Context, group string, member bool, check f
 		if err := check(); err != nil {
 			return err
 		}
-		if growth := t.growth(group, changes); growth > 0 && t.bytes+growth > maxCommitBytes {
+		if growth := t.growth(group, changes); growth > 0 && t.bytes+growth > o.engine.MemoryBytes()/commitShare {
 			return ErrTooManyCommits
 		}
 		written, err = t.write(ctx, group, changes)

@@ -176,8 +176,8 @@ func TestOffsetsRefuseBadCommitsWhole(t *testing.T) {
 }
 
 func TestOffsetsMemoryIsBounded(t *testing.T) {
-	offsetsTest(t, Options{}, func(r *offsetsRig) {
-		const partitions = 2100
+	offsetsTest(t, Options{MemoryBytes: minMemoryBytes}, func(r *offsetsRig) {
+		const partitions = minMemoryBytes / commitShare / MaxGroupNameBytes
 		_, err := r.CreateTopic("wide", settings.Overrides{"partitions": fmt.Sprint(partitions)}, false)
 		r.ok(err)
 		commits := make([]Commit, partitions)

@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// maxBytes bounds the memory of all groups together, and so their number.
-	maxBytes = 64 << 20
+	// memoryShare is the part of the memory limit that all groups may take
+	// together, which also bounds their number.
+	memoryShare = 8
 	// storeTimeout bounds a Kafka request's wait for the committed offsets. It
 	// is shorter than clients' own timeouts, so they get an error and retry.
 	storeTimeout = 10 * time.Second
@@ -97,7 +98,7 @@ func (c *Coordinator) update(name string, change func(g *group, now time.Time, r
 		c.groups[name] = g
 	}
 	generation := g.generation
-	change(g.group, time.Now(), maxBytes-c.bytes)
+	change(g.group, time.Now(), int(c.engine.MemoryBytes()/memoryShare)-c.bytes)
 	if g.generation != generation {
 		c.logger.Info("group rebalanced", "group", name, "generation", g.generation, "members", len(g.members))
 	}

@@ -244,6 +244,11 @@ func TestJoinIsRefused(t *testing.T) {
 
 func TestMembersAndMemoryAreBounded(t *testing.T) {
 	groupTest(t, func(r *rig) {
+		const maxBytes = 2 * maxJoinBytes
+		r.stop()
+		r.options.MemoryBytes = maxBytes * memoryShare
+		r.start()
+
 		req := &r.consumer("").request
 		for range maxMembers {
 			r.wantCode(r.JoinGroup(r.Context(), r.from, req).ErrorCode, kerr.MemberIDRequired)
