@@ -30,6 +30,9 @@ const (
 	defaultMaxRequestBytes  = 100 << 20
 	defaultIdleTimeout      = 10 * time.Minute
 
+	// requestShare is the part of the memory limit that one request may take.
+	requestShare = 2
+
 	// maxStall is the longest that a client may pause within a large request,
 	// or leave a response unread.
 	maxStall = 30 * time.Second
@@ -57,7 +60,8 @@ type Options struct {
 	MaxConnections int
 	// MaxInFlightBytes bounds the memory held by requests above 64 KiB.
 	MaxInFlightBytes int64
-	// MaxRequestBytes bounds the size of one request.
+	// MaxRequestBytes bounds the size of one request, as half of the engine's
+	// memory limit also does.
 	MaxRequestBytes int64
 	// IdleTimeout closes a connection that has sent nothing for so long.
 	IdleTimeout time.Duration
@@ -92,7 +96,7 @@ func NewServer(o Options) *Server {
 	o.MaxConnections = cmp.Or(o.MaxConnections, defaultMaxConnections)
 	o.MaxInFlightBytes = cmp.Or(o.MaxInFlightBytes, defaultMaxInFlightBytes)
 	o.IdleTimeout = cmp.Or(o.IdleTimeout, defaultIdleTimeout)
-	request := int(min(cmp.Or(o.MaxRequestBytes, defaultMaxRequestBytes), math.MaxInt32))
+	request := int(min(cmp.Or(o.MaxRequestBytes, defaultMaxRequestBytes), o.Engine.MemoryBytes()/requestShare, math.MaxInt32))
 	s := &Server{
 		opts:     o,
 		engine:   o.Engine,

@@ -103,6 +103,13 @@ func TestBadFramesEndTheConnectionAfterEarlierResponses(t *testing.T) {
 	}
 }
 
+func TestRequestsStayWithinTheMemoryLimit(t *testing.T) {
+	const memory = 16 << 20
+	c := startNode(t, func(n *node) { n.engineO.MemoryBytes = memory }).dial()
+	c.write(binary.BigEndian.AppendUint32(nil, memory/requestShare+1))
+	c.expectClosed()
+}
+
 func TestStalledLargeFramesDoNotStarveOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size, stalled = 1 << 20, 20
