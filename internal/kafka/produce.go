@@ -35,6 +35,9 @@ const (
 	// minAckTimeout is the least time allowed for an fsync or an upload. Kafka
 	// times only replication, so some clients send a timeout of zero.
 	minAckTimeout = 5 * time.Second
+	// maxExplainedBytes is the size of a response past which errors have a code
+	// and no message. A message can be fifty times the size of what it refuses.
+	maxExplainedBytes = 64 << 10
 )
 
 // produceRequest is the head of a Produce request, and a place in its body.
@@ -170,6 +173,9 @@ func (c *conn) appendBatch(r *produceRequest, topic *engine.Topic, partition int
 // encodeProduced writes a partition's result, from its error code on.
 func encodeProduced(o *outbox, version int16, receipt tiering.Receipt, logStart int64, err error) {
 	code, message := describeError(err)
+	if len(o.buf)-o.frameAt > maxExplainedBytes {
+		message = nil
+	}
 	o.int16(produceCode(version, code))
 	o.int64(receipt.Base)
 	if version >= produceAppendTime {

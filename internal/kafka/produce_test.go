@@ -323,3 +323,16 @@ func BenchmarkProduce(b *testing.B) {
 		})
 	}
 }
+
+func TestErrorMessagesDoNotInflateAResponse(t *testing.T) {
+	request := produceOf(strings.Repeat("x", 249), 0, nil)
+	request.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, maxRequestEntries-1)
+	response := startNode(t).dial().do(request).(*kmsg.ProduceResponse)
+	equal(t, "the first error has a message", produced(response).ErrorMessage != nil, true)
+	for _, p := range response.Topics[0].Partitions {
+		expectCode(t, p.ErrorCode, kerr.UnknownTopicOrPartition)
+	}
+	if size := len(response.AppendTo(nil)); size > 40*maxRequestEntries {
+		t.Fatalf("the response has %d bytes", size)
+	}
+}
