@@ -4,9 +4,12 @@ export PATH := $(CURDIR)/.testbed/conda/bin:$(PATH)
 
 RUN ?= .
 FUZZTIME ?= 30s
+PACKAGES ?= ./...
 KILL_ROUNDS ?= 200
 WIPE_ROUNDS ?= 50
 SEEDS ?= 20000
+
+PRODUCT = $$(go list ./... | grep -v /itest)
 
 .PHONY: test race lint testbed itest fuzz soak bench
 
@@ -15,12 +18,13 @@ test:
 
 # The integration tests run the product in a process of its own, out of the detector's sight.
 race:
-	CGO_ENABLED=1 go test -race -short $$(go list ./... | grep -v /itest)
+	CGO_ENABLED=1 go test -race -short $(PRODUCT)
 
+# The macOS build is thrown away, so it is not optimised.
 lint:
 	@files=$$(gofmt -l $$(go list -f '{{.Dir}}' ./... | sed 's|$$|/*.go|')) && test -z "$$files" || { echo "needs gofmt: $$files"; exit 1; }
 	go vet ./...
-	GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=darwin GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' $(PRODUCT)
 	golangci-lint run ./...
 
 testbed:
@@ -30,7 +34,7 @@ itest:
 	go test -count=1 -v -parallel 4 -timeout 15m -run '$(RUN)' ./itest/...
 
 fuzz:
-	@set -e; for package in $$(go list ./...); do \
+	@set -e; for package in $$(go list $(PACKAGES)); do \
 		targets=$$(go test -list '^Fuzz' $$package); \
 		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
 			echo "=== $$package $$target"; \
