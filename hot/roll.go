@@ -1,6 +1,7 @@
 package hot
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -49,10 +50,7 @@ func (l *Log) mustRoll(next extent, now int64) bool {
 }
 
 // Roll starts a new segment, unless the active one is empty. It does not wait for the old one's fsync.
-func (l *Log) Roll() error { return l.rollIf(false) }
-
-// RollIfDue rolls if the active segment's first append is segment.ms old.
-func (l *Log) RollIfDue() error { return l.rollIf(true) }
+func (l *Log) Roll() error { return l.RollIfBegunBy(time.UnixMilli(math.MaxInt64)) }
 
 // Backdate makes the active segment at least as old as t, for records that were
 // first appended elsewhere. The next checkpoint keeps it.
@@ -65,11 +63,12 @@ func (l *Log) Backdate(t time.Time) {
 	s.FirstAppend = min(s.FirstAppend, t.UnixMilli())
 }
 
-func (l *Log) rollIf(onlyAged bool) error {
+// RollIfBegunBy rolls if the active segment's first append was no later than t.
+func (l *Log) RollIfBegunBy(t time.Time) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	s, now := l.active(), time.Now().UnixMilli()
-	if s.Size == 0 || onlyAged && !s.aged(l.settings.Load(), now) {
+	if s.Size == 0 || s.FirstAppend > t.UnixMilli() {
 		return nil
 	}
 	if err := l.writable(); err != nil {

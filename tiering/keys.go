@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"iter"
 	"slices"
 
 	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/remote"
 )
+
+// filtersAtOnce bounds the segments whose filters one lookup downloads in parallel.
+const filtersAtOnce = 16
 
 // Latest returns the newest record of a key, which may be a tombstone. The
 // caller owns its slices.
@@ -57,16 +61,12 @@ func (l *Log) searchBackward(ctx context.Context, local *hot.Log, key []byte, fr
 	if err != nil {
 		return err
 	}
-	for segment, err := range view.Backward(ctx, b.Tiered) {
-		if err != nil || segment.End <= from {
-			return l.remoteError(ctx, err)
-		}
-		ranges, err := l.keyRanges(ctx, local, segment, key)
+	for c, err := range l.candidates(ctx, local, view.Backward(ctx, b.Tiered), key, offsets{from, b.Tiered}) {
 		if err != nil {
 			return err
 		}
-		for _, r := range slices.Backward(ranges) {
-			if err := l.walkRange(ctx, local, segment, max(r.Base, from), r.End, visit); err != nil || found() {
+		for _, r := range slices.Backward(c.ranges) {
+			if err := l.walkRange(ctx, local, c.segment, max(r.Base, from), r.End, visit); err != nil || found() {
 				return err
 			}
 		}
@@ -85,25 +85,56 @@ func (l *Log) walkKey(ctx context.Context, local *hot.Log, key []byte, from, to 
 		if from < view.LogStart {
 			return l.outOfRange(from, l.bounds(local))
 		}
-		for segment, err := range view.Segments(ctx, from) {
-			if err != nil {
-				return l.remoteError(ctx, err)
-			}
-			if segment.Base >= tiered {
-				break
-			}
-			ranges, err := l.keyRanges(ctx, local, segment, key)
+		for c, err := range l.candidates(ctx, local, view.Segments(ctx, from), key, offsets{from, tiered}) {
 			if err != nil {
 				return err
 			}
-			for _, r := range ranges {
-				if err := l.walkRange(ctx, local, segment, max(r.Base, from), min(r.End, tiered), visit); err != nil {
+			for _, r := range c.ranges {
+				if err := l.walkRange(ctx, local, c.segment, max(r.Base, from), min(r.End, tiered), visit); err != nil {
 					return err
 				}
 			}
 		}
 	}
 	return l.walk(ctx, max(from, tiered), to, visit)
+}
+
+// candidate says where in a segment a key may be.
+type candidate struct {
+	segment remote.Segment
+	ranges  []remote.Range
+	err     error
+}
+
+// candidates consults the filters of segments, in their order and until one is
+// outside a range. The longer the search goes on, the more it downloads at once.
+func (l *Log) candidates(ctx context.Context, local *hot.Log, segments iter.Seq2[remote.Segment, error], key []byte, within offsets) iter.Seq2[candidate, error] {
+	return func(yield func(candidate, error) bool) {
+		var window []candidate
+		consult := func() bool {
+			inParallel(len(window), filtersAtOnce, func(i int) {
+				window[i].ranges, window[i].err = l.keyRanges(ctx, local, window[i].segment, key)
+			})
+			return !slices.ContainsFunc(window, func(c candidate) bool { return !yield(c, c.err) })
+		}
+		size := 1
+		for s, err := range segments {
+			if err != nil {
+				_ = consult() && yield(candidate{}, l.remoteError(ctx, err))
+				return
+			}
+			if s.End <= within.base || s.Base >= within.end {
+				break
+			}
+			if window = append(window, candidate{segment: s}); len(window) == size {
+				if !consult() {
+					return
+				}
+				window, size = window[:0], min(2*size, filtersAtOnce)
+			}
+		}
+		consult()
+	}
 }
 
 // keyRanges asks a segment's filters where key may be. A segment that is still

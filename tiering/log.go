@@ -72,6 +72,8 @@ type Log struct {
 	savedShipped, savedTiered atomic.Int64
 	// suspect is set by damage on the disk: reads below it prefer the bucket.
 	suspect atomic.Int64
+	// quietUntil is the Unix time in milliseconds before which rollIfDue has nothing to do.
+	quietUntil atomic.Int64
 	// copiedAside is the end of the last segment that was copied aside.
 	copiedAside atomic.Int64
 
@@ -120,6 +122,7 @@ func (l *Log) Configure(s *settings.Topic) {
 	}
 	l.mu.Lock()
 	l.settings.Store(s)
+	l.quietUntil.Store(0)
 	if l.stopCompacting != nil {
 		l.stopCompacting()
 	}

@@ -3,6 +3,7 @@ package tiering
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
@@ -20,23 +21,37 @@ const (
 // rollIfDue rolls an active segment that is old, so that it is uploaded and
 // can be compacted, and queues uploads that have failed.
 func (l *Log) rollIfDue() error {
+	now, quietUntil := time.Now(), l.quietUntil.Load()
 	local := l.local.Load()
-	if local == nil {
+	if local == nil || now.UnixMilli() < quietUntil {
 		return nil
 	}
-	if b := local.Bounds(); b.End == b.Start {
-		return nil
-	}
+	// A reset of quietUntil from here on must not be overwritten.
+	l.quietUntil.Store(1)
 	if len(l.untiered()) > 0 {
 		l.m.uploads.push(l)
 	}
-	if s := l.settings.Load(); s.Compact && s.MaxCompactionLag >= 0 {
-		segments := local.Segments()
-		if active := segments[len(segments)-1]; active.Bytes > 0 && time.Since(active.FirstAppend) >= s.MaxCompactionLag {
-			return local.Roll()
+	s, segments := l.settings.Load(), local.Segments()
+	age := orForever(s.SegmentAge)
+	if s.Compact {
+		age = min(age, orForever(s.MaxCompactionLag))
+	}
+	due := now.Add(age)
+	if active := segments[len(segments)-1]; active.Bytes > 0 {
+		if due = active.FirstAppend.Add(age); !due.After(now) {
+			return local.RollIfBegunBy(active.FirstAppend)
 		}
 	}
-	return local.RollIfDue()
+	l.quietUntil.CompareAndSwap(1, due.UnixMilli())
+	return nil
+}
+
+// orForever turns the -1 of a setting without a limit into a duration.
+func orForever(d time.Duration) time.Duration {
+	if d < 0 {
+		return math.MaxInt64
+	}
+	return d
 }
 
 // tidy applies the delete policy and local retention. It commits nothing, so it

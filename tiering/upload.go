@@ -71,7 +71,9 @@ func (m *Manager) upload() {
 		err := l.uploadRolled()
 		l.report(err)
 		l.uploadQueued.Store(false)
-		if err == nil && len(l.untiered()) > 0 {
+		if err != nil {
+			l.quietUntil.Store(0)
+		} else if len(l.untiered()) > 0 {
 			m.uploads.push(l)
 		}
 	}
