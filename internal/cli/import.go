@@ -147,7 +147,6 @@ func describeImport(w io.Writer, plan *importer.Plan, dryRun bool) {
 			continue
 		}
 		topics++
-		remark("note", t.Name+": ", t.Notes...)
 		if t.Compacted {
 			remark("note", t.Name+": ", "Kafka compacted it; to go on with that, set cleanup.policy=compact")
 		}

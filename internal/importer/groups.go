@@ -44,21 +44,17 @@ type commitKey struct {
 }
 
 // readGroups finds the last committed offset of each group in each of the plan's partitions.
-func (p *Plan) readGroups(ctx context.Context, offsets *Topic) error {
+// It refuses a topic, of those wanted, if a commit shows that the source lacks one of its partitions.
+func (p *Plan) readGroups(ctx context.Context, offsets *Topic, wanted []string) error {
 	p.GroupsRefused = offsets.Refused
-	for _, note := range offsets.Notes {
-		p.Notes = append(p.Notes, fmt.Sprintf("%s: %s", offsets.Name, note))
-	}
-	partitions := map[string]*Partition{}
+	topics := map[string]*Topic{}
 	for _, t := range p.Topics {
-		for _, part := range t.Partitions {
-			partitions[part.name()] = part
-		}
+		topics[t.Name] = t
 	}
 	commits := map[commitKey]*Commit{}
 	for _, part := range offsets.Partitions {
 		found := map[commitKey]*Commit{}
-		err := part.eachRecord(ctx, func(r record.Record) error { return applyCommit(r, partitions, found) })
+		err := part.eachRecord(ctx, func(r record.Record) error { return applyCommit(r, topics, found) })
 		if refusal, ok := errors.AsType[refusal](err); ok {
 			p.GroupsRefused = append(p.GroupsRefused, fmt.Sprintf("%s: %s", part.name(), refusal))
 			continue
@@ -70,6 +66,17 @@ func (p *Plan) readGroups(ctx context.Context, offsets *Topic) error {
 	for _, key := range slices.SortedFunc(maps.Keys(commits), func(a, b commitKey) int {
 		return cmp.Or(cmp.Compare(a.group, b.group), cmp.Compare(a.topic, b.topic), cmp.Compare(a.partition, b.partition))
 	}) {
+		if len(wanted) > 0 && !slices.Contains(wanted, key.topic) || key.topic == offsets.Name || slices.Contains(internalTopics, key.topic) {
+			continue
+		}
+		t := topics[key.topic]
+		if t == nil {
+			t = &Topic{Name: key.topic, Partitions: []*Partition{}}
+			topics[t.Name], p.Topics = t, append(p.Topics, t)
+		}
+		if key.partition >= t.count() && len(t.Refused) == 0 {
+			t.Refused = append(t.Refused, fmt.Sprintf("group %q has a position in partition %d, which the source lacks; %s", key.group, key.partition, addBrokerOf(t.Name, key.partition)))
+		}
 		if len(p.Groups) == 0 || p.Groups[len(p.Groups)-1].Name != key.group {
 			p.Groups = append(p.Groups, &Group{Name: key.group})
 		}
@@ -97,24 +104,29 @@ func (p *Partition) eachRecord(ctx context.Context, visit func(record.Record) er
 	return nil
 }
 
-func applyCommit(r record.Record, partitions map[string]*Partition, commits map[commitKey]*Commit) error {
+func applyCommit(r record.Record, topics map[string]*Topic, commits map[commitKey]*Commit) error {
 	var k kmsg.OffsetCommitKey
 	if k.ReadFrom(r.Key) != nil || k.Version < 0 || k.Version > commitKeyVersion {
 		return nil
 	}
-	key, target := commitKey{k.Group, k.Topic, k.Partition}, partitions[engine.PartitionName(k.Topic, k.Partition)]
-	if delete(commits, key); r.Value == nil || target == nil {
+	key := commitKey{k.Group, k.Topic, k.Partition}
+	if delete(commits, key); r.Value == nil || k.Partition < 0 {
 		return nil
 	}
 	var v kmsg.OffsetCommitValue
 	if v.ReadFrom(r.Value) != nil || v.Version < 0 || v.Version > commitValueVersion {
 		return fmt.Errorf("a commit of group %q has an unknown format", k.Group)
 	}
-	// A commit may stem from an earlier topic of the same name.
-	if v.TopicID == [16]byte{} || !target.hasID() || v.TopicID == target.topicID {
+	if t := topics[k.Topic]; t == nil || !t.supersedes(v.TopicID) {
 		commits[key] = &Commit{Topic: k.Topic, Partition: k.Partition, Offset: v.Offset, metadata: v.Metadata}
 	}
 	return nil
+}
+
+// supersedes reports whether an id is that of an earlier topic of the same name.
+func (t *Topic) supersedes(id [16]byte) bool {
+	i := slices.IndexFunc(t.Partitions, (*Partition).hasID)
+	return id != [16]byte{} && i >= 0 && t.Partitions[i].topicID != id
 }
 
 func (p *Plan) dropRefusedCommits() {

@@ -46,8 +46,7 @@ type Topic struct {
 	Name       string       `json:"name"`
 	Partitions []*Partition `json:"partitions"`
 	// Compacted says that Kafka's cleaner has worked on it.
-	Compacted bool     `json:"compacted"`
-	Notes     []string `json:"notes,omitempty"`
+	Compacted bool `json:"compacted"`
 	// Refused has the reasons for which it is not imported.
 	Refused []string `json:"refused,omitempty"`
 }
@@ -100,7 +99,7 @@ func Survey(ctx context.Context, o Options) (*Plan, error) {
 		p.Notes = append(p.Notes, "the source has no "+engine.OffsetsTopic+", so no group has a position")
 		return p, nil
 	}
-	return p, p.readGroups(ctx, offsets)
+	return p, p.readGroups(ctx, offsets, o.Topics)
 }
 
 // surveyTopic picks the best replica of each partition, as Kafka does after an
@@ -131,9 +130,18 @@ func (p *Plan) surveyTopic(ctx context.Context, name string, replicas []*Partiti
 		t.Partitions = append(t.Partitions, best[number])
 	}
 	if missing := int(t.count()) - len(best); missing > 0 && len(t.Refused) == 0 {
-		t.Notes = append(t.Notes, fmt.Sprintf("%d of its first %d partitions are not in the source, and stay empty; name the other brokers' directories too", missing, t.count()))
+		var first int32
+		for best[first] != nil {
+			first++
+		}
+		t.Refused = append(t.Refused, fmt.Sprintf("the source lacks %d of its first %d partitions; %s", missing, t.count(), addBrokerOf(name, first)))
 	}
 	return t, nil
+}
+
+// addBrokerOf tells the operator how to complete a source that lacks a partition.
+func addBrokerOf(topic string, number int32) string {
+	return fmt.Sprintf("name the log.dirs of every broker, including one that holds the directory %s", engine.PartitionName(topic, number))
 }
 
 // outranks compares two replicas. One whose records have all expired shows no

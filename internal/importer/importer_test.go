@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/internal/vfs/memfs"
@@ -151,8 +153,11 @@ func TestOtherDataIsNeverMixedIn(t *testing.T) {
 		k.segment("extended-0", 0, plain(0, 2))
 		k.segment("done-0", 0, plain(0, 2))
 		k.segment("namesake-0", 0, build(0, record.Record{Value: []byte("other")}), marker(1, 1, abortMarker))
-		n.importFrom(k)
-		for _, topic := range []string{"extended", "done", "taken", "apart"} {
+		earlier := newBroker(t)
+		earlier.segment("apart-0", 0)
+		earlier.segment("apart-1", 0, plain(0, 1))
+		n.importFrom(k, earlier)
+		for _, topic := range []string{"extended", "done", "taken"} {
 			n.append(topic)
 		}
 		_, err := n.CreateTopic("prepared", nil, false)
@@ -161,10 +166,12 @@ func TestOtherDataIsNeverMixedIn(t *testing.T) {
 		k.segment("extended-0", 2, plain(2, 3), plain(3, 4))
 		k.segment("namesake-0", 0, plain(0, 1), marker(1, 1, abortMarker), plain(2, 3))
 		k.segment("taken-0", 0, plain(5, 6))
-		k.segment("apart-1", 0, plain(0, 1))
+		k.segment("apart-0", 0, plain(0, 1))
+		k.segment("prepared-0", 0)
+		k.segment("prepared-1", 0)
 		k.segment("prepared-2", 0, plain(0, 1))
 		plan := n.importFrom(k)
-		for name, end := range map[string]int64{"extended-0": 3, "namesake-0": 2, "taken-0": 1, "apart-0": 1} {
+		for name, end := range map[string]int64{"extended-0": 3, "namesake-0": 2, "taken-0": 1, "apart-1": 1} {
 			if b, _ := n.log(name).Bounds(n.context()); b.End != end || !strings.Contains(refusals(plan), name) {
 				t.Errorf("%s ends at %d; refused: %s", name, b.End, refusals(plan))
 			}
@@ -236,6 +243,54 @@ func TestAMissingSegmentIsReported(t *testing.T) {
 	if len(compacted) != 0 || len(holed) != 1 || !strings.Contains(holed[0], "[2, 7)") {
 		t.Errorf("the notes are %q and %q", compacted, holed)
 	}
+}
+
+func TestATopicThatLacksPartitionsIsRefused(t *testing.T) {
+	withNode(t, func(t *testing.T, k broker, n *node) {
+		commitIn := func(offset int64, topic string, partition int32, id [16]byte) record.Batch {
+			key := kmsg.OffsetCommitKey{Version: 1, Group: "g", Topic: topic, Partition: partition}
+			v := kmsg.OffsetCommitValue{Version: 4, Offset: 1, TopicID: id}
+			return build(offset, record.Record{Key: key.AppendTo(nil), Value: v.AppendTo(nil)})
+		}
+		id, none := [16]byte{1}, [16]byte{}
+		for _, name := range []string{"holed-0", "holed-2", "short-0", "whole-0"} {
+			k.segment(name, 0, plain(0, 1))
+		}
+		k.topicID("whole-0", id)
+		k.segment("__consumer_offsets-0", 0, commitIn(0, "short", 1, none), commitIn(1, "absent", 0, id), commitIn(2, "whole", 0, id),
+			commitIn(3, "whole", 5, [16]byte{2}), commitIn(4, "deleted", 0, none), commit(5, "g", "deleted", -1, none))
+		k.segment("__consumer_offsets-2", 0)
+		lacking := []string{"holed-1", "short-1", "absent-0", "__consumer_offsets-1"}
+
+		plan := n.importFrom(k)
+		said := refusals(plan) + strings.Join(plan.GroupsRefused, "")
+		for _, name := range lacking {
+			if !strings.Contains(said, "holds the directory "+name) {
+				t.Errorf("no refusal asks for %s: %s", name, said)
+			}
+		}
+		for _, name := range []string{"holed", "short", "absent"} {
+			if _, err := n.Topic(name); !errors.Is(err, engine.ErrUnknownTopic) {
+				t.Errorf("a part of %s was imported: %v", name, err)
+			}
+		}
+		if n.holds("whole-0", 0, 1, 0); plan.Refusals() != len(lacking) {
+			t.Errorf("%d refusals: %s", plan.Refusals(), said)
+		}
+		plan, err := Survey(n.context(), Options{Sources: []string{k.dir}, Topics: []string{"whole"}})
+		if succeed(t, err); refusals(plan) != "" {
+			t.Errorf("topics that were not asked for are refused: %s", refusals(plan))
+		}
+
+		rest := newBroker(t)
+		for _, name := range lacking {
+			rest.segment(name, 0)
+		}
+		if plan := n.importFrom(k, rest); plan.Refusals() != 0 || len(plan.Groups[0].Commits) != 3 {
+			t.Errorf("with every partition named, the commits are %v; refused: %s", plan.Groups[0].Commits, refusals(plan))
+		}
+		n.holds("holed-2", 0, 1, 0)
+	})
 }
 
 func TestTheBestReplicaOfSeveralBrokersIsTaken(t *testing.T) {
