@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/settings"
@@ -37,8 +39,12 @@ func (p *Plan) Compare(ctx context.Context, e *engine.Engine) error {
 }
 
 func (t *Topic) compare(ctx context.Context, existing *engine.Topic) error {
-	if existing.Declared && !hasPolicy(existing.Overrides) {
-		t.Refused = append(t.Refused, "the configuration declares it without a policy, so the default retention would apply; set its retention.ms (-1 keeps everything) or cleanup.policy there")
+	needed, err := inheritedLimits(existing)
+	if err != nil {
+		return err
+	}
+	if existing.Declared && len(needed) > 0 {
+		t.Refused = append(t.Refused, fmt.Sprintf("the configuration declares it without a policy that is complete, so a default would discard records; set %s there, or values of your own", strings.Join(needed, ", ")))
 	}
 	if have := len(existing.Partitions); existing.Declared && have < int(t.count()) {
 		t.Refused = append(t.Refused, fmt.Sprintf("the configuration declares it with %d partitions, but the source has %d", have, t.count()))
@@ -72,14 +78,29 @@ func (t *Topic) compare(ctx context.Context, existing *engine.Topic) error {
 	return nil
 }
 
-// hasPolicy reports whether an operator has said what a topic keeps.
-func hasPolicy(o settings.Overrides) bool {
-	for name := range engine.KeepEverything() {
-		if _, set := o[name]; set {
-			return true
+// unsetPolicy returns the settings that keep everything, less those that an operator has set.
+func unsetPolicy(o settings.Overrides) settings.Overrides {
+	unset := engine.KeepEverything()
+	for name := range o {
+		delete(unset, name)
+	}
+	return unset
+}
+
+// inheritedLimits returns the settings, as name=value, that a topic needs so
+// that no default discards its records.
+func inheritedLimits(t *engine.Topic) (needed []string, _ error) {
+	unset := unsetPolicy(t.Overrides)
+	for _, name := range slices.Sorted(maps.Keys(unset)) {
+		lifted, err := t.Settings.With(settings.Overrides{name: unset[name]})
+		if err != nil {
+			return nil, err
+		}
+		if t.Settings.KeepsLessThan(lifted) {
+			needed = append(needed, name+"="+unset[name])
 		}
 	}
-	return false
+	return needed, nil
 }
 
 // continues reports whether a log is a part of this partition, or all of it

@@ -196,6 +196,27 @@ func TestDeclaredTopicNeedsAPolicy(t *testing.T) {
 	})
 }
 
+func TestOneLimitDoesNotBringInTheDefaults(t *testing.T) {
+	withNode(t, func(t *testing.T, k broker, n *node) {
+		n.options.Topics = map[string]settings.Overrides{"declared": {"retention.bytes": "1GiB"}, "compacted": {"cleanup.policy": "compact"}}
+		n.options.TopicDefaults = settings.Overrides{"retention.records": "1"}
+		_, err := n.restart().CreateTopic("sized", settings.Overrides{"retention.bytes": "1GiB"}, false)
+		succeed(t, err)
+		for _, name := range []string{"declared-0", "compacted-0", "sized-0"} {
+			k.segment(name, 0, plain(0, 2))
+		}
+		if plan := n.importFrom(k); plan.Refusals() != 1 || !strings.Contains(refusals(plan), "retention.ms=-1, retention.records=-1") {
+			t.Errorf("refused: %s", refusals(plan))
+		}
+		n.holds("declared-0", 0, 0)
+		sized, err := n.Topic("sized")
+		succeed(t, err)
+		if s := sized.Settings; s.RetentionBytes != 1<<30 || s.Retention != settings.Unlimited || s.RetentionRecords != settings.Unlimited {
+			t.Errorf("the settings are %+v", s)
+		}
+	})
+}
+
 func TestBadPartitionsAreRefusedByName(t *testing.T) {
 	withNode(t, func(t *testing.T, k broker, n *node) {
 		oldMessage := func(size byte) record.Batch {

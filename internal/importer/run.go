@@ -84,8 +84,8 @@ func flush(ctx context.Context, e *engine.Engine) error {
 	}
 }
 
-// prepare returns the node's topic, with enough partitions. Unless it has a
-// policy of its own it is set to keep everything.
+// prepare returns the node's topic, with enough partitions. Each limit that the
+// operator has not set is lifted, except on a declared topic, which Compare has checked.
 func (t *Topic) prepare(e *engine.Engine) (*engine.Topic, error) {
 	count := strconv.Itoa(int(t.count()))
 	existing, err := e.Topic(t.Name)
@@ -94,13 +94,11 @@ func (t *Topic) prepare(e *engine.Engine) (*engine.Topic, error) {
 		overrides["partitions"] = count
 		return e.CreateTopic(t.Name, overrides, false)
 	}
-	if err != nil || hasPolicy(existing.Overrides) && len(existing.Partitions) >= int(t.count()) {
+	if err != nil || (existing.Declared || len(unsetPolicy(existing.Overrides)) == 0) && len(existing.Partitions) >= int(t.count()) {
 		return existing, err
 	}
 	return e.AlterTopic(t.Name, func(o settings.Overrides) error {
-		if !hasPolicy(o) {
-			maps.Copy(o, engine.KeepEverything())
-		}
+		maps.Copy(o, unsetPolicy(o))
 		if len(existing.Partitions) < int(t.count()) {
 			o["partitions"] = count
 		}
