@@ -72,6 +72,31 @@ func TestDeploySidecar(t *testing.T) {
 	}
 }
 
+func TestDeployComposeNeedsAPassword(t *testing.T) {
+	render := func(password string) (string, error) {
+		cmd := extraTool(t, "docker-compose", "--file", deployPath("compose.yaml"), "config")
+		cmd.Env = append(os.Environ(), "TIERLOG_PASSWORD="+password)
+		return testbed.Try(cmd)
+	}
+	_, err := render("")
+	expectOutput(t, fmt.Sprint(err), "TIERLOG_PASSWORD")
+
+	text, err := render("not-a-default")
+	mustSucceed(t, err)
+	var project struct {
+		Services map[string]struct{ Environment map[string]string }
+		Configs  map[string]struct{ Content string }
+	}
+	mustSucceed(t, yaml.Unmarshal([]byte(text), &project))
+	var env []string
+	for name, value := range project.Services["tierlog"].Environment {
+		env = append(env, name+"="+value)
+	}
+	if c := checkDeployedConfig(t, project.Configs["users"].Content, env...); len(c.Users) != 1 || c.Listen.AllowUnauthenticated {
+		t.Errorf("the published ports are open to anyone: %+v", c)
+	}
+}
+
 func TestDeployChart(t *testing.T) {
 	chart := deployPath("helm/tierlog")
 	identity := authtest.NewAuthority(t).Issue(t, "tierlog")
@@ -116,6 +141,14 @@ config:
 		if len(c.Users) != 1 || c.TLS.Cert == "" || len(c.Warnings) > 0 || c.StopTimeout != 2*time.Minute ||
 			c.Listen.Advertise != "logs.example.com:9092" || c.Topics["orders"]["retention.ms"] != "31536000000" {
 			t.Errorf("the values did not all arrive: %+v", c)
+		}
+	})
+	t.Run("warning", func(t *testing.T) {
+		for value, want := range map[string]bool{"config.listen.allow_unauthenticated=true": true, "adminSecret=admin": false} {
+			notes := testbed.Run(t, extraTool(t, "helm", "install", "logs", chart, "--dry-run=client", "--set", "config.remote.url=s3://b/p,"+value))
+			if strings.Contains(notes, "DNS rebinding") != want {
+				t.Errorf("with %s the notes are:\n%s", value, notes)
+			}
 		}
 	})
 	t.Run("refused", func(t *testing.T) {

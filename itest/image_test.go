@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/tierlog/tierlog/internal/auth/authtest"
 	"github.com/tierlog/tierlog/itest/internal/testbed"
@@ -99,11 +102,12 @@ func testImageIsReplaceable(t *testing.T, image string) {
 }
 
 func testComposeFile(t *testing.T, image string) {
-	kafka, http := testbed.FreeAddr(t), testbed.FreeAddr(t)
+	kafka, web := testbed.FreeAddr(t), testbed.FreeAddr(t)
 	_, kafkaPort, _ := net.SplitHostPort(kafka)
-	_, httpPort, _ := net.SplitHostPort(http)
+	_, httpPort, _ := net.SplitHostPort(web)
 	project := "tierlog-test-" + strings.ToLower(rand.Text())
-	env := append(os.Environ(), "IMAGE="+image, "MINIO_IMAGE="+testbed.MinIOImage(t), "KAFKA_PORT="+kafkaPort, "HTTP_PORT="+httpPort)
+	password := rand.Text()
+	env := append(os.Environ(), "TIERLOG_PASSWORD="+password, "IMAGE="+image, "MINIO_IMAGE="+testbed.MinIOImage(t), "KAFKA_PORT="+kafkaPort, "HTTP_PORT="+httpPort)
 	compose := func(args ...string) string {
 		t.Helper()
 		cmd := extraTool(t, "docker-compose", append([]string{"--file", deployPath("compose.yaml"), "--project-name", project}, args...)...)
@@ -119,8 +123,17 @@ func testComposeFile(t *testing.T, image string) {
 	})
 
 	compose("up", "--wait")
-	expectOutput(t, compose("exec", "-T", "tierlog", "tierlog", "config", "check"), `is valid`)
-	b := dialBroker(t, kafka)
+	expectOutput(t, compose("exec", "-T", "tierlog", "tierlog", "config", "check", "--config", "/etc/tierlog/config.yaml"), `is valid`)
+	rebound, err := http.NewRequestWithContext(patient(t), http.MethodGet, "http://"+web+"/v1/topics", nil)
+	mustSucceed(t, err)
+	rebound.Host = "rebound.example:" + httpPort
+	response, err := http.DefaultClient.Do(rebound)
+	mustSucceed(t, err)
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusUnauthorized {
+		t.Errorf("a request under a foreign name, with no password, got %s", response.Status)
+	}
+	b := dialBroker(t, kafka, kgo.SASL(plain.Auth{User: "admin", Pass: password}.AsMechanism()))
 	b.createTopic("orders", 1)
 	written := b.append("orders", "composed", 100)
 	compose("up", "--wait", "--no-deps", "--force-recreate", "tierlog")
