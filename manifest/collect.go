@@ -61,13 +61,13 @@ func (d deletion) below(ctx context.Context, o Options) ([]deletion, error) {
 	return slices.Concat(p.Deletions, p.asDeletions()), err
 }
 
-// markListed adds to names every object that a deletion list leads to.
-func markListed(ctx context.Context, o Options, objects []deletion, names map[string]bool) error {
+// markListed calls mark for every object that a deletion list leads to.
+func markListed(ctx context.Context, o Options, objects []deletion, mark func(name string)) error {
 	for _, d := range objects {
-		names[d.Name] = true
+		mark(d.Name)
 		below, err := d.below(ctx, o)
 		if err == nil {
-			err = markListed(ctx, o, below, names)
+			err = markListed(ctx, o, below, mark)
 		}
 		if err != nil {
 			return err

@@ -13,11 +13,12 @@ type treeShape struct {
 	rootDeletions int // beyond this many, the newer half moves to a page
 	fanout        int // per page of segments or pages; all but the outermost are at least half full
 	deletionPage  int // per page of deletions
+	sweepKeys     int // per round of a sweep
 }
 
 // defaultShape keeps an idle manifest to a few KiB, and fits a million segments
 // in two levels of pages even if every page is only half full.
-var defaultShape = treeShape{rootSegments: 16, rootPages: 64, rootDeletions: 64, fanout: 256, deletionPage: 1024}
+var defaultShape = treeShape{rootSegments: 16, rootPages: 64, rootDeletions: 64, fanout: 256, deletionPage: 1024, sweepKeys: 16384}
 
 // draft is the next version of a manifest. A copy of it is a snapshot, since
 // changes replace slices and never write to them. Pages are stored as they are

@@ -21,7 +21,7 @@ import (
 const rigGrace = 5 * time.Minute
 
 // tinyShape makes a few dozen segments as deep a tree as millions are.
-var tinyShape = treeShape{rootSegments: 4, rootPages: 2, rootDeletions: 4, fanout: 4, deletionPage: 8}
+var tinyShape = treeShape{rootSegments: 4, rootPages: 2, rootDeletions: 4, fanout: 4, deletionPage: 8, sweepKeys: 16}
 
 var errInjected = errors.New("injected fault")
 
@@ -193,7 +193,7 @@ func (r *partitionRig) tidy(p *Partition) {
 func (r *partitionRig) wantNoGarbage(extra ...string) {
 	r.Helper()
 	v, names := r.load(), map[string]bool{manifestName: true}
-	r.must(markLive(r.Context(), v.tree, v.doc.page, names))
+	r.must(markLive(r.Context(), v.tree, v.doc.page, func(name string) { names[name] = true }))
 	want := slices.Clone(extra)
 	for name := range names {
 		want = append(want, v.tree.folder+name)

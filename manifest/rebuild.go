@@ -94,7 +94,7 @@ func Rebuild(ctx context.Context, o Options) (Rebuilt, error) {
 // are known to be listed for deletion.
 func findCandidates(ctx context.Context, o Options, deletions []deletion) ([]*candidate, error) {
 	listed := map[string]bool{}
-	if err := markListed(ctx, o, deletions, listed); err != nil {
+	if err := markListed(ctx, o, deletions, func(name string) { listed[name] = true }); err != nil {
 		return nil, err
 	}
 	folder := o.folder()

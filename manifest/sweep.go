@@ -2,10 +2,13 @@ package manifest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/bits-and-blooms/bloom/v3"
 
 	"github.com/tierlog/tierlog/remote"
 )
@@ -16,12 +19,42 @@ import (
 // An orphan that may hold the only copy of a record stays, and is among the
 // partition's Strays until a later sweep finds it redundant or expired. So a manifest
 // that is behind its objects costs no data that Rebuild could bring back.
+//
+// It holds a bounded number of keys at a time, and lists the folder again for
+// the next ones. Each round acts only on a listing that was complete.
 func (p *Partition) Sweep(ctx context.Context) error {
 	o, folder := p.options, p.options.folder()
-	objects, err := o.Client.List(ctx, folder)
-	if err != nil {
-		return locate(folder, err)
+	var strays []string
+	var after string
+	var accounted *nameFilter
+	for {
+		objects, err := o.Client.ListFirst(ctx, folder, p.shape.sweepKeys, func(key string) bool {
+			return key > after && (accounted == nil || !accounted.mayHave(strings.TrimPrefix(key, folder)))
+		})
+		if err != nil {
+			return locate(folder, err)
+		}
+		kept, err := p.sweepAmong(ctx, objects)
+		if err != nil {
+			return err
+		}
+		if strays = append(strays, kept...); len(objects) < p.shape.sweepKeys {
+			p.strays.Store(&strays)
+			return nil
+		}
+		// Passing over what the manifest leads to lets the next round reach the folder's end.
+		if after = objects[len(objects)-1].Key; accounted == nil {
+			accounted = newNameFilter()
+			if err := markKnown(ctx, o, p.View(), accounted.add); err != nil {
+				return err
+			}
+		}
 	}
+}
+
+// sweepAmong lists the orphans among some objects for deletion, and returns those that must stay.
+func (p *Partition) sweepAmong(ctx context.Context, objects []remote.Object) (strays []string, _ error) {
+	o, folder := p.options, p.options.folder()
 	// Taken after the listing and between commits, these account for every
 	// listed object of ours that is, or can still become, referenced.
 	p.turn <- struct{}{}
@@ -30,26 +63,24 @@ func (p *Partition) Sweep(ctx context.Context) error {
 	p.mu.Unlock()
 	<-p.turn
 
-	known := map[string]bool{}
-	if err := markLive(ctx, v.tree, v.doc.page, known); err != nil {
-		return err
+	unknown := make(map[string]bool, len(objects))
+	for _, object := range objects {
+		unknown[strings.TrimPrefix(object.Key, folder)] = true
 	}
-	if err := markListed(ctx, o, v.doc.Deletions, known); err != nil {
-		return err
+	if err := markKnown(ctx, o, v, func(name string) { delete(unknown, name) }); err != nil {
+		return nil, err
 	}
-	slices.SortFunc(objects, func(a, b remote.Object) int { return strings.Compare(a.Key, b.Key) })
 	var orphans []deletion
-	var strays []string
 	for _, object := range objects {
 		name := strings.TrimPrefix(object.Key, folder)
 		epoch, ours := KeyEpoch(object.Key)
 		ours = ours && epoch <= o.Epoch || v.Deleted && strings.HasPrefix(name, asidePrefix)
-		if _, spared := reserved[object.Key]; spared || !ours || known[name] {
+		if _, spared := reserved[object.Key]; spared || !ours || !unknown[name] {
 			continue
 		}
 		if strings.HasSuffix(name, segmentSuffix) && !v.Deleted {
-			if ok, err := redundant(ctx, o.Client, v, object, objects); err != nil {
-				return err
+			if ok, err := redundant(ctx, o.Client, v, object); err != nil {
+				return nil, err
 			} else if !ok {
 				strays = append(strays, object.Key)
 				continue
@@ -57,18 +88,38 @@ func (p *Partition) Sweep(ctx context.Context) error {
 		}
 		orphans = append(orphans, deletion{Name: name})
 	}
-	p.strays.Store(&strays)
 	for some := range slices.Chunk(orphans, p.shape.deletionPage) {
 		err := p.commit(nil, func(d *draft) error {
 			d.list(some...)
 			return nil
 		})
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return strays, nil
 }
+
+// A nameFilter of this size, 4 MiB, errs for 6 names in a million when it holds a million.
+const (
+	nameFilterBits   = 32 << 20
+	nameFilterHashes = 8
+)
+
+// nameFilter is a set of names in fixed memory. An error hides an orphan from
+// one sweep, and the salt keeps the next from making the same one.
+type nameFilter struct {
+	bits *bloom.BloomFilter
+	salt string
+}
+
+func newNameFilter() *nameFilter {
+	return &nameFilter{bits: bloom.New(nameFilterBits, nameFilterHashes), salt: rand.Text()}
+}
+
+func (f *nameFilter) add(name string) { f.bits.AddString(f.salt + name) }
+
+func (f *nameFilter) mayHave(name string) bool { return f.bits.TestString(f.salt + name) }
 
 // Strays returns the keys of the orphans that the last Sweep kept. The caller
 // must not change the slice.
@@ -79,15 +130,23 @@ func (p *Partition) Strays() []string {
 	return nil
 }
 
-func markLive(ctx context.Context, t pageTree, p page, names map[string]bool) error {
+// markKnown calls mark for every object that a view leads to, live or listed for deletion.
+func markKnown(ctx context.Context, o Options, v *View, mark func(name string)) error {
+	if err := markLive(ctx, v.tree, v.doc.page, mark); err != nil {
+		return err
+	}
+	return markListed(ctx, o, v.doc.Deletions, mark)
+}
+
+func markLive(ctx context.Context, t pageTree, p page, mark func(name string)) error {
 	for _, e := range p.Segments {
-		names[e.Name] = true
+		mark(e.Name)
 	}
 	for _, ref := range p.Pages {
-		names[ref.Name] = true
+		mark(ref.Name)
 		child, err := t.open(ctx, ref)
 		if err == nil {
-			err = markLive(ctx, t, child, names)
+			err = markLive(ctx, t, child, mark)
 		}
 		if err != nil {
 			return err
@@ -97,8 +156,8 @@ func markLive(ctx context.Context, t pageTree, p page, names map[string]bool) er
 }
 
 // redundant reports whether each offset of an orphan has expired or is held,
-// with the same leader epoch, by a sound segment that is in the sorted listing.
-func redundant(ctx context.Context, c *remote.Client, v *View, orphan remote.Object, listing []remote.Object) (bool, error) {
+// with the same leader epoch, by a sound segment that is in the bucket.
+func redundant(ctx context.Context, c *remote.Client, v *View, orphan remote.Object) (bool, error) {
 	s, epochs, err := remote.Describe(ctx, c, orphan)
 	if unreadable(err) {
 		return false, nil
@@ -119,9 +178,13 @@ func redundant(ctx context.Context, c *remote.Client, v *View, orphan remote.Obj
 		if live.Base >= s.End {
 			break
 		}
-		_, present := slices.BinarySearchFunc(listing, live.Key, func(o remote.Object, key string) int { return strings.Compare(o.Key, key) })
-		if !present || live.Damaged && (!s.Damaged || live.Records < s.Records) {
+		if live.Damaged && (!s.Damaged || live.Records < s.Records) {
 			return false, nil
+		}
+		if _, err := c.ReadAt(ctx, live.Key, make([]byte, 1), 0); errors.Is(err, remote.ErrNotFound) {
+			return false, nil
+		} else if err != nil {
+			return false, err
 		}
 	}
 	return true, nil

@@ -123,3 +123,40 @@ func TestSweepAndCollectStopOnErrors(t *testing.T) {
 		})
 	}
 }
+
+func TestSweepWorksInRounds(t *testing.T) {
+	withRig(t, func(r *partitionRig) {
+		p := r.claim(1)
+		segments := r.grow(p, 6*tinyShape.sweepKeys)
+		r.tidy(p)
+		before := r.store.Count(membucket.List)
+		r.must(p.Sweep(r.Context()))
+		if n := r.store.Count(membucket.List) - before; n != 2 {
+			r.Fatalf("a large folder without orphans took %d listings, want 2", n)
+		}
+
+		var strays []string
+		for _, s := range segments {
+			r.orphan(p, s.Base, s.End)
+			if s.Base%30 == 0 {
+				strays = append(strays, r.orphan(p, s.Base, s.End, record.EpochStart{Epoch: 0}).Key)
+			}
+		}
+		r.tidy(p)
+		if !slices.Equal(p.Strays(), strays) {
+			r.Fatalf("the strays are %v, want %v", p.Strays(), strays)
+		}
+		r.wantSegments(r.load(), segments...)
+		r.wantNoGarbage(strays...)
+	})
+}
+
+func TestSweepSparesTheCopyOfAMissingSegment(t *testing.T) {
+	withRig(t, func(r *partitionRig) {
+		p := r.claim(1)
+		lost, spare := r.grow(p, 2)[1], r.orphan(p, 0, 20)
+		r.must(p.options.Client.Delete(r.Context(), lost.Key))
+		r.tidy(p)
+		r.wantStored(true, spare)
+	})
+}

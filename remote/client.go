@@ -86,6 +86,37 @@ func (c *Client) List(ctx context.Context, prefix string) ([]Object, error) {
 	return objects, err
 }
 
+// ListFirst is List in bounded memory: of the objects whose keys want accepts,
+// it returns the first n. It reads the listing to its end, and fails if that is broken.
+func (c *Client) ListFirst(ctx context.Context, prefix string, n int, want func(key string) bool) ([]Object, error) {
+	prefix = c.prefix + prefix
+	var first []Object
+	cut := func() {
+		slices.SortFunc(first, func(a, b Object) int { return strings.Compare(a.Key, b.Key) })
+		first = first[:min(n, len(first))]
+	}
+	err := c.send(ctx, bucketRequest{op: opList, key: prefix}, func(ctx context.Context, a *attempt) error {
+		first = nil
+		for o, err := range c.bucket.List(ctx, prefix) {
+			if err != nil {
+				return err
+			}
+			if o.Key = strings.TrimPrefix(o.Key, c.prefix); want(o.Key) {
+				if first = append(first, o); len(first) >= 2*n {
+					cut()
+				}
+			}
+			a.progress(0)
+		}
+		return ctx.Err() // as in completeListing
+	})
+	if err != nil {
+		return nil, err
+	}
+	cut()
+	return first, nil
+}
+
 func completeListing[T Object | Multipart](ctx context.Context, c *Client, op bucketOp, prefix string,
 	list func(context.Context, string) iter.Seq2[T, error],
 ) ([]T, error) {

@@ -8,6 +8,7 @@
 package dir
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -199,18 +200,41 @@ func (b *Bucket) List(ctx context.Context, prefix string) iter.Seq2[remote.Objec
 	}
 }
 
+// listBatchEntries is how many entries of one folder a listing holds at a time.
+const listBatchEntries = 1024
+
+// folderEntries yields what a folder holds, in the file system's order. An error is the last.
+func folderEntries(root *os.Root, folder string) iter.Seq2[fs.DirEntry, error] {
+	return func(yield func(fs.DirEntry, error) bool) {
+		f, err := root.Open(folder)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer f.Close()
+		for err == nil {
+			var batch []fs.DirEntry
+			batch, err = f.ReadDir(listBatchEntries)
+			for _, entry := range batch {
+				if !yield(entry, nil) {
+					return
+				}
+			}
+		}
+		if !errors.Is(err, io.EOF) {
+			yield(nil, err)
+		}
+	}
+}
+
 // walk yields the objects below folder that begin with prefix. It returns
 // fs.SkipAll if yield asks for no more.
 func walk(ctx context.Context, root *os.Root, folder, prefix string, yield func(remote.Object, error) bool) error {
-	entries, err := fs.ReadDir(root.FS(), folder)
-	if isAbsent(err) {
-		return nil // never made, or emptied and removed meanwhile
-	}
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		if err := ctx.Err(); err != nil {
+	for entry, err := range folderEntries(root, folder) {
+		if isAbsent(err) {
+			return nil // never made, or emptied and removed meanwhile
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 		key := path.Join(folder, entry.Name())

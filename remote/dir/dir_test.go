@@ -214,3 +214,31 @@ func BenchmarkUpload(b *testing.B) {
 		check(b, errors.Join(err, u.Commit()))
 	}
 }
+
+func TestListReadsALargeFolderInBatches(t *testing.T) {
+	const files = 4*listBatchEntries + 1
+	path := t.TempDir()
+	for i := range files {
+		check(t, os.WriteFile(filepath.Join(path, strconv.Itoa(i)), nil, 0o600))
+	}
+	b := open(t, path)
+	objects, err := remote.NewClient(b, remote.ClientOptions{}).List(t.Context(), "")
+	if check(t, err); len(objects) != files {
+		t.Errorf("%d of %d objects are listed", len(objects), files)
+	}
+	untilFirst := testing.AllocsPerRun(1, func() {
+		for range b.List(t.Context(), "") {
+			break
+		}
+	})
+	whole := testing.AllocsPerRun(1, func() {
+		root, err := os.OpenRoot(path)
+		check(t, err)
+		defer root.Close()
+		_, err = fs.ReadDir(root.FS(), ".")
+		check(t, err)
+	})
+	if untilFirst > whole/2 {
+		t.Errorf("the first object takes %v allocations, and the whole folder %v", untilFirst, whole)
+	}
+}
