@@ -30,6 +30,15 @@ type Caller struct {
 	ClientID string
 	Host     string // An IP address.
 	User     *auth.User
+	// Waiting, if set, is called when a JoinGroup or SyncGroup has no more use
+	// for its request, and may start to wait for other members.
+	Waiting func()
+}
+
+func (from Caller) beginWait() {
+	if from.Waiting != nil {
+		from.Waiting()
+	}
 }
 
 // Coordinator runs every group of a node. Its handlers check the caller's

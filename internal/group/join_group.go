@@ -10,6 +10,7 @@ import (
 
 // JoinGroup waits until the group has gathered its members, or ctx ends.
 func (c *Coordinator) JoinGroup(ctx context.Context, from Caller, req *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	name, resp := req.Group, req.ResponseKind().(*kmsg.JoinGroupResponse)
 	answer := joined{id: req.MemberID, err: from.checkMember(req.Group)}
 	reply := make(chan joined, 1)
 	if answer.err == nil {
@@ -17,10 +18,10 @@ func (c *Coordinator) JoinGroup(ctx context.Context, from Caller, req *kmsg.Join
 		answer.err = c.update(req.Group, func(g *group, now time.Time, room int) { g.join(now, r, room, reply) })
 	}
 	if answer.err == nil {
-		answer = await(ctx, c, req.Group, reply, func(m *member) bool { return m.joining == reply })
+		from.beginWait() // req is not used from here on, so the wait does not hold it.
+		answer = await(ctx, c, name, reply, func(m *member) bool { return m.joining == reply })
 	}
 
-	resp := req.ResponseKind().(*kmsg.JoinGroupResponse)
 	resp.ErrorCode, resp.MemberID = code(answer.err), answer.id
 	if answer.err == nil {
 		resp.Generation, resp.ProtocolType, resp.Protocol = answer.generation, &answer.protocolType, &answer.protocol

@@ -9,6 +9,7 @@ import (
 
 // SyncGroup waits until the leader has sent the assignment, or ctx ends.
 func (c *Coordinator) SyncGroup(ctx context.Context, from Caller, req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
+	name, resp := req.Group, req.ResponseKind().(*kmsg.SyncGroupResponse)
 	answer := synced{err: from.checkMember(req.Group)}
 	reply := make(chan synced, 1)
 	if answer.err == nil {
@@ -19,10 +20,10 @@ func (c *Coordinator) SyncGroup(ctx context.Context, from Caller, req *kmsg.Sync
 		answer.err = c.update(req.Group, func(g *group, now time.Time, room int) { g.sync(now, r, room, reply) })
 	}
 	if answer.err == nil {
-		answer = await(ctx, c, req.Group, reply, func(m *member) bool { return m.syncing == reply })
+		from.beginWait() // req is not used from here on, so the wait does not hold it.
+		answer = await(ctx, c, name, reply, func(m *member) bool { return m.syncing == reply })
 	}
 
-	resp := req.ResponseKind().(*kmsg.SyncGroupResponse)
 	resp.ErrorCode = code(answer.err)
 	if answer.err == nil {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &answer.protocolType, &answer.protocol, answer.assignment

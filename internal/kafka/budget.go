@@ -7,7 +7,11 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// budget bounds the bytes of large frames that all connections hold at once.
+// unchargedBytes is what a request may take without a share of a budget, so
+// that heartbeats and the like never wait.
+const unchargedBytes = 64 << 10
+
+// budget bounds the bytes that all connections hold at once for one purpose.
 // It is granted in the order asked for.
 type budget struct {
 	limit   int64
@@ -32,5 +36,36 @@ func (b *budget) reserve(ctx context.Context, n int) error {
 
 func (b *budget) release(n int) { b.bytes.Release(min(int64(n), b.limit)) }
 
-// contended reports whether a frame is waiting for its turn.
+// contended reports whether a request is waiting for its turn.
 func (b *budget) contended() bool { return b.waiters.Load() > 0 }
+
+// share is the part of a budget that one request holds. The zero share is empty.
+type share struct {
+	budget *budget
+	bytes  int
+}
+
+// take waits for a share of n bytes. No share exceeds three quarters of the
+// limit, so the largest run one at a time, yet need not wait for all the small.
+func (b *budget) take(ctx context.Context, n int) (share, error) {
+	if n <= unchargedBytes {
+		return share{}, nil
+	}
+	n = int(min(int64(n), b.limit-b.limit/4))
+	if err := b.reserve(ctx, n); err != nil {
+		return share{}, err
+	}
+	return share{b, n}, nil
+}
+
+func (s *share) held() bool { return s.bytes > 0 }
+
+// shrink gives back what the share holds beyond n bytes.
+func (s *share) shrink(n int) {
+	if n < s.bytes {
+		s.budget.release(s.bytes - n)
+		s.bytes = n
+	}
+}
+
+func (s *share) release() { s.shrink(0) }

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -21,20 +20,20 @@ import (
 
 const (
 	// maxControlBytes bounds every request but Produce. kmsg checks each length
-	// against the bytes that remain, so this also bounds what decoding allocates.
+	// against the bytes that remain, so decoding allocates in proportion to it.
 	maxControlBytes = 1 << 20
 	// maxLoginBytes bounds a frame from a client that is not yet known.
 	maxLoginBytes = 16 << 10
 	// loginTimeout bounds the TLS handshake and SASL together.
 	loginTimeout = 10 * time.Second
-	// maxRequestEntries bounds the topics plus partitions of a Produce or Fetch.
+	// maxRequestEntries bounds the topics, partitions and other array elements of a request.
 	maxRequestEntries = 50_000
 )
 
 var (
 	errUnsupported     = errors.New("unsupported request")
 	errUnauthenticated = errors.New("request before authentication")
-	errTooManyEntries  = fmt.Errorf("request names more than %d topics and partitions", maxRequestEntries)
+	errTooManyEntries  = fmt.Errorf("request has more than %d topics, partitions and other entries", maxRequestEntries)
 )
 
 // header is the start of a request.
@@ -59,6 +58,8 @@ type conn struct {
 
 	batch [1]record.Batch // the argument of Append, which would otherwise be allocated
 	poll  pollState
+
+	answering share // of Server.answers, for the request being handled
 }
 
 func newConn(s *Server, socket net.Conn, advertised endpoint) *conn {
@@ -183,26 +184,6 @@ func (c *conn) handle(frame []byte) error {
 		return fmt.Errorf("%s v%d: %w", api.key.Name(), h.version, err)
 	}
 	return nil
-}
-
-// decoded makes a handler of a function from a request to its response. The
-// function owns the request, and may block.
-func decoded[Request kmsg.Request, Response kmsg.Response](answer func(*conn, Request) Response) handler {
-	return func(c *conn, h header, body []byte) error {
-		request := kmsg.RequestForKey(h.key).(Request)
-		request.SetVersion(h.version)
-		if err := request.ReadFrom(bytes.Clone(body)); err != nil {
-			return fmt.Errorf("%w: %w", errMalformed, err)
-		}
-		c.in.done()
-		if err := c.out.flush(); err != nil {
-			return err
-		}
-		if err := c.respond(h, answer(c, request)); err != nil {
-			return err
-		}
-		return c.login.failure
-	}
 }
 
 func (c *conn) respond(h header, response kmsg.Response) error {

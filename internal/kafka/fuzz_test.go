@@ -83,11 +83,27 @@ func allocatedBytes() uint64 {
 	return sample[0].Value.Uint64()
 }
 
+// allowedBytes is the most that handling a frame may allocate.
+func allowedBytes(frame []byte) uint64 {
+	const (
+		anyRequest = 8 << 20
+		perByte    = 1 << 10
+		ceiling    = 96 << 20
+		// A few bytes can decompress to a large batch, or ask for many partitions.
+		engineWork = 512 << 20
+	)
+	d := decoder{rest: frame}
+	if slices.Contains([]kmsg.Key{kmsg.Produce, kmsg.CreateTopics, kmsg.CreatePartitions}, kmsg.Key(d.int16())) {
+		return engineWork
+	}
+	return uint64(min(anyRequest+perByte*len(frame), ceiling))
+}
+
 // FuzzHandlers gives one frame to a connection, as a user with every right or
 // in the middle of a login. It must end, and any response must be well formed.
 func FuzzHandlers(f *testing.F) {
 	// A node serves so many inputs, since they leave topics and groups behind.
-	const inputsPerNode, maxAllocatedBytes = 500, 512 << 20
+	const inputsPerNode = 500
 	var framer client
 	requests := []kmsg.Request{
 		&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("n,,n=root,r=nonce")},
@@ -103,6 +119,9 @@ func FuzzHandlers(f *testing.F) {
 		for _, version := range []int16{api.min, request.GetVersion(), api.max} {
 			f.Add(framer.frame(at(version, request))[sizeBytes:], !api.beforeLogin)
 		}
+	}
+	for _, topics := range []int{maxRequestEntries, 340_000} {
+		f.Add(framer.frame(offsetFetchOf(topics))[sizeBytes:], true)
 	}
 
 	n := startNode(f, withUsers, func(n *node) { n.engineO.FS, n.engineO.CheckInterval = memfs.New(1<<30), time.Hour })
@@ -124,6 +143,7 @@ func FuzzHandlers(f *testing.F) {
 		socket := &scriptedConn{}
 		stopped := &Server{
 			opts: n.server.opts, engine: n.engine, groups: n.server.groups, apis: n.server.apis, warnings: n.server.warnings,
+			answers: n.server.answers,
 			running: t.Context(), stopping: n.server.noWait, noWait: n.server.noWait,
 		}
 		c := newConn(stopped, socket, endpoint{"broker.test", 9092})
@@ -135,7 +155,7 @@ func FuzzHandlers(f *testing.F) {
 		before := allocatedBytes()
 		err = c.handle(slices.Clone(frame))
 		c.out.close()
-		if allocated := allocatedBytes() - before; allocated > maxAllocatedBytes {
+		if allocated := allocatedBytes() - before; allocated > allowedBytes(frame) {
 			t.Fatalf("%d bytes made the server allocate %d", len(frame), allocated)
 		}
 		if socket.output.Len() > 0 {

@@ -20,13 +20,16 @@ func coordinated[Request kmsg.Request, Response kmsg.Response](method groupMetho
 }
 
 // rebalancing is coordinated for a request that waits for other members. The
-// wait ends if the client hangs up, or if the server is stopping.
+// wait ends if the client hangs up, or if the server is stopping. It holds no
+// share of the budget, which those members may need in order to arrive.
 func rebalancing[Request kmsg.Request, Response kmsg.Response](method groupMethod[Request, Response]) handler {
 	return decoded(func(c *conn, request Request) Response {
 		ctx, cancel := context.WithCancel(c.stopping)
 		defer cancel()
 		defer c.in.watch(cancel)()
-		return method(c.groups, ctx, c.caller(), request)
+		from := c.caller()
+		from.Waiting = c.answering.release
+		return method(c.groups, ctx, from, request)
 	})
 }
 

@@ -32,6 +32,9 @@ const (
 
 	// requestShare is the part of the memory limit that one request may take.
 	requestShare = 2
+	// controlShare is the same for any request but Produce, which can take
+	// nearly a hundred times its size before its entries have been counted.
+	controlShare = 192
 
 	// maxStall is the longest that a client may pause within a large request,
 	// or leave a response unread.
@@ -58,7 +61,8 @@ type Options struct {
 
 	// MaxConnections bounds open connections; any more are closed at once.
 	MaxConnections int
-	// MaxInFlightBytes bounds the memory held by requests above 64 KiB.
+	// MaxInFlightBytes bounds the memory held by frames above 64 KiB, and
+	// separately that of decoding and answering requests.
 	MaxInFlightBytes int64
 	// MaxRequestBytes bounds the size of one request, as half of the engine's
 	// memory limit also does.
@@ -74,7 +78,8 @@ type Server struct {
 	groups   *group.Coordinator
 	apis     []api // by key; an unsupported key has no handler
 	limits   frameLimits
-	budget   *budget
+	budget   *budget       // for large frames
+	answers  *budget       // for requests other than Produce and Fetch, decoded and answered
 	slots    chan struct{} // one element for each open connection
 	warnings *rate.Limiter
 
@@ -97,13 +102,15 @@ func NewServer(o Options) *Server {
 	o.MaxInFlightBytes = cmp.Or(o.MaxInFlightBytes, defaultMaxInFlightBytes)
 	o.IdleTimeout = cmp.Or(o.IdleTimeout, defaultIdleTimeout)
 	request := int(min(cmp.Or(o.MaxRequestBytes, defaultMaxRequestBytes), o.Engine.MemoryBytes()/requestShare, math.MaxInt32))
+	control := int(min(max(o.Engine.MemoryBytes()/controlShare, readBufferBytes), maxControlBytes))
 	s := &Server{
 		opts:     o,
 		engine:   o.Engine,
 		groups:   group.NewCoordinator(o.Engine, o.Logger),
 		apis:     apisByKey(),
-		limits:   frameLimits{produce: request, other: min(request, maxControlBytes)},
+		limits:   frameLimits{produce: request, other: min(request, control)},
 		budget:   newBudget(o.MaxInFlightBytes),
+		answers:  newBudget(o.MaxInFlightBytes),
 		slots:    make(chan struct{}, o.MaxConnections),
 		warnings: rate.NewLimiter(1, warningBurst),
 	}

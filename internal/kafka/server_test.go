@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"regexp"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -105,9 +104,12 @@ func TestBadFramesEndTheConnectionAfterEarlierResponses(t *testing.T) {
 
 func TestRequestsStayWithinTheMemoryLimit(t *testing.T) {
 	const memory = 16 << 20
-	c := startNode(t, func(n *node) { n.engineO.MemoryBytes = memory }).dial()
-	c.write(binary.BigEndian.AppendUint32(nil, memory/requestShare+1))
-	c.expectClosed()
+	n := startNode(t, func(n *node) { n.engineO.MemoryBytes = memory })
+	for key, limit := range map[kmsg.Key]uint32{kmsg.Produce: memory / requestShare, kmsg.Metadata: memory / controlShare} {
+		c := n.dial()
+		c.write(binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint32(nil, limit+1), uint16(key)))
+		c.expectClosed()
+	}
 }
 
 func TestStalledLargeFramesDoNotStarveOthers(t *testing.T) {
@@ -177,20 +179,13 @@ func TestIdleConnectionsHoldLittleMemory(t *testing.T) {
 	const connections = 100
 	n := startNode(t)
 	n.createTopic("t", settings.Overrides{"durability": "page-cache"})
-	heap := func() int64 {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.GC() // the second empties the pools
-		runtime.ReadMemStats(&m)
-		return int64(m.HeapAlloc)
-	}
-	before := heap()
+	before := liveHeap()
 	for range connections {
 		c := n.dial()
 		c.append("t", 0, batchOf(t, strings.Repeat("x", readBufferBytes)))
 		c.do(fetchOf("t", 0))
 	}
-	if each := (heap() - before) / connections; each > 8<<10 {
+	if each := (liveHeap() - before) / connections; each > 8<<10 {
 		t.Fatalf("an idle connection holds %d bytes", each)
 	}
 }
