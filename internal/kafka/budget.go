@@ -58,6 +58,14 @@ func (b *budget) take(ctx context.Context, n int) (share, error) {
 	return share{b, n}, nil
 }
 
+// tryTake returns an empty share unless n bytes are free and nobody waits.
+func (b *budget) tryTake(n int) share {
+	if !b.bytes.TryAcquire(int64(n)) {
+		return share{}
+	}
+	return share{b, n}
+}
+
 func (s *share) held() bool { return s.bytes > 0 }
 
 // shrink gives back what the share holds beyond n bytes.

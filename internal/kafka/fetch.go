@@ -38,6 +38,10 @@ const (
 	// maxFetchWait bounds a long poll, and so how long the connection of a
 	// client that has gone stays open.
 	maxFetchWait = time.Minute
+	// fetchExpansion is the most that a byte of a request is expected to take
+	// while it is answered, and fetchEntryBytes the same for a topic or partition.
+	fetchExpansion  = 32
+	fetchEntryBytes = 384
 )
 
 var fetches = sync.Pool{New: func() any { return new(fetch) }}
@@ -55,6 +59,12 @@ type fetch struct {
 	pieces []piece
 	copied []byte // the records of pieces that are not pinned
 	pinned int
+
+	budget  *budget
+	charged bool    // the entries hold a share of it
+	copies  share   // held once copied has passed freeCopiedBytes
+	large   *buffer // which then holds copied
+	small   []byte  // and this is what held it before
 }
 
 type fetchTopic struct {
@@ -91,27 +101,51 @@ type piece struct {
 }
 
 func (c *conn) fetch(h header, body []byte) error {
-	f := fetches.Get().(*fetch)
-	defer f.release()
-	if err := c.decodeFetch(f, h, body); err != nil {
-		return err
-	}
-	c.in.done()
-	// Earlier responses must not wait for the poll, nor pinned files for them.
+	// Earlier responses must not wait for the poll, nor its memory and pinned
+	// files for them.
 	if err := c.out.drain(); err != nil {
 		return err
 	}
+	entries, err := c.fetching.take(c.running, len(body)*fetchExpansion)
+	if err != nil {
+		return err
+	}
+	defer entries.release()
+	copies, err := c.answerFetch(h, body, &entries)
+	defer copies.release()
+	if err != nil || !entries.held() && !copies.held() {
+		return err
+	}
+	return c.out.drain()
+}
+
+// answerFetch writes the response. It returns the share that covers the
+// records copied into it.
+func (c *conn) answerFetch(h header, body []byte, entries *share) (share, error) {
+	f := fetches.Get().(*fetch)
+	defer f.release()
+	if err := c.decodeFetch(f, h, body); err != nil {
+		return share{}, err
+	}
+	c.in.done()
+	entries.shrink((len(f.topics)+len(f.partitions))*fetchEntryBytes + 2*len(body))
+	f.budget, f.charged = c.fetching, entries.held()
 	if f.incremental {
 		f.topics = f.topics[:0]
 	} else {
 		c.longPoll(f)
 	}
+	c.out.outbox().expect(len(f.copied) + 2*len(body))
 	c.encodeFetch(f, h)
-	return nil
+	copies := f.copies
+	f.copies = share{}
+	copies.shrink(len(f.copied) + len(f.copied)/4) // as its buffer may be
+	return copies, nil
 }
 
 func (f *fetch) release() {
 	f.dropPieces()
+	clear(f.topics)
 	clear(f.partitions)
 	f.topics, f.partitions = f.topics[:0], f.partitions[:0]
 	fetches.Put(f)

@@ -20,6 +20,12 @@ const (
 	// client has read it. Partitions beyond them lead the next response.
 	maxPinnedSpans = 16
 	maxCopiedBytes = 1 << 20
+	// A response that has copied freeCopiedBytes copies more only if the budget
+	// has room for the most that it could, both gathered and encoded.
+	freeCopiedBytes = 16 << 10
+	// keptEntries is the spare room, left by earlier requests, that a waiting
+	// poll may hold in each of its slices.
+	keptEntries = 64
 	// regatherPause separates the looks of a poll that has some records but too
 	// few, which would otherwise read them again after every append.
 	regatherPause = 5 * time.Millisecond
@@ -69,23 +75,49 @@ func (c *conn) awaitRecords(f *fetch) harvest {
 			f.partitions[i].log.Unwatch(state.wake)
 		}
 	}()
+	// A poll that holds a share ends early if another request waits for one.
+	var review <-chan time.Time
+	if f.charged {
+		review = time.Tick(progressInterval)
+	}
 	for last := false; ; {
 		h := c.gather(f)
 		if last || f.satisfiedBy(h) {
 			return h
 		}
 		f.dropPieces()
+		f.topics, f.partitions, f.pieces = trimmed(f.topics), trimmed(f.partitions), trimmed(f.pieces)
 		if h.size > 0 {
 			time.Sleep(regatherPause)
 		}
+		last = !c.awaitAppend(review)
+	}
+}
+
+// awaitAppend reports whether the poll was woken before it had to end.
+func (c *conn) awaitAppend(review <-chan time.Time) bool {
+	for {
 		select {
-		case <-state.wake:
-		case <-state.timer.C:
-			last = true
+		case <-c.poll.wake:
+			return true
+		case <-c.poll.timer.C:
+			return false
 		case <-c.stopping.Done():
-			last = true
+			return false
+		case <-review:
+			if c.fetching.contended() {
+				return false
+			}
 		}
 	}
+}
+
+// trimmed returns s without the room that only a larger request needed.
+func trimmed[T any](s []T) []T {
+	if cap(s) > 2*len(s)+keptEntries {
+		return slices.Clone(s)
+	}
+	return s
 }
 
 // gather looks once at every partition, and never waits for the bucket.
@@ -164,7 +196,7 @@ func (f *fetch) takeRecords(p *fetchPartition, h *harvest) error {
 		room := limit - p.size
 		// Kafka's rule: the first batch of a response is sent whatever its size.
 		exempt := h.size == 0
-		if f.pinned >= maxPinnedSpans || len(f.copied) >= maxCopiedBytes {
+		if f.pinned >= maxPinnedSpans || !f.mayCopy() {
 			h.urgent = true
 			h.leaveRest(p, limit)
 			return nil
@@ -205,6 +237,19 @@ func (h *harvest) leaveRest(p *fetchPartition, limit int) {
 	}
 }
 
+// mayCopy reports whether the response has room for another copied piece.
+func (f *fetch) mayCopy() bool {
+	if len(f.copied) >= freeCopiedBytes && f.large == nil {
+		const most = maxCopiedBytes + spliceBytes
+		if f.copies = f.budget.tryTake(2 * most); !f.copies.held() {
+			return false
+		}
+		f.large, f.small = getBuffer(most), f.copied
+		f.copied = append(f.large.bytes[:0], f.small...)
+	}
+	return len(f.copied) < maxCopiedBytes
+}
+
 // keep takes over span, and pins or copies it.
 func (f *fetch) keep(span vfs.Span) error {
 	if span.Len() >= spliceBytes {
@@ -227,5 +272,10 @@ func (f *fetch) dropPieces() {
 		p.span.Release()
 	}
 	clear(f.pieces)
+	if f.large != nil {
+		f.large.release()
+		f.copies.release()
+		f.copied, f.large, f.small = f.small, nil, nil
+	}
 	f.pieces, f.copied, f.pinned = f.pieces[:0], f.copied[:0], 0
 }

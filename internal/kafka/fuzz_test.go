@@ -143,7 +143,7 @@ func FuzzHandlers(f *testing.F) {
 		socket := &scriptedConn{}
 		stopped := &Server{
 			opts: n.server.opts, engine: n.engine, groups: n.server.groups, apis: n.server.apis, warnings: n.server.warnings,
-			answers: n.server.answers,
+			answers: n.server.answers, fetching: n.server.fetching,
 			running: t.Context(), stopping: n.server.noWait, noWait: n.server.noWait,
 		}
 		c := newConn(stopped, socket, endpoint{"broker.test", 9092})

@@ -3,12 +3,15 @@ package kafka
 import (
 	"runtime"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierlog/tierlog/internal/settings"
 )
 
 func liveHeap() int64 {
@@ -118,5 +121,71 @@ func TestWaitingMembersHoldNeitherBudgetNorRequest(t *testing.T) {
 		// They did wait: the leader's silence is what ends it.
 		synced := clients[0].receive(&kmsg.SyncGroupRequest{Version: 4}).(*kmsg.SyncGroupResponse)
 		expectCode(t, synced.ErrorCode, kerr.RebalanceInProgress)
+	})
+}
+
+func TestSlowReadersShareOneBudgetForCopies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const limit, partitions, readers = 4 << 20, 64, 32
+		n := startNode(t, piped, func(n *node) { n.serverO.MaxInFlightBytes = limit })
+		n.createTopic("t", settings.Overrides{"partitions": strconv.Itoa(partitions), "durability": "page-cache"})
+		c, value := n.dial(), strings.Repeat("x", maxCopiedBytes/partitions)
+		for partition := range int32(partitions) {
+			c.append("t", partition, batchOf(t, value))
+		}
+		request := fetchOf("t", make([]int64, partitions)...)
+		served := func(response kmsg.Response) (served []int32) {
+			for _, p := range fetched(response) {
+				if len(p.RecordBatches) > 0 {
+					equal(t, "values", valuesIn(t, p.RecordBatches), []string{value})
+					served = append(served, p.Partition)
+				}
+			}
+			return served
+		}
+
+		before := liveHeap()
+		var slow []*client
+		for i := range readers {
+			slow = append(slow, n.dial())
+			slow[i].send(request)
+			synctest.Wait()
+		}
+		if held := liveHeap() - before; held > limit+readers*maxPooledOutboxBytes {
+			t.Fatalf("%d slow readers hold %d bytes", readers, held)
+		}
+		for partition := range int32(3) {
+			equal(t, "partitions while memory is short", served(c.do(request)), []int32{partition})
+		}
+		equal(t, "partitions of the first reader", len(served(slow[0].receive(request))), partitions)
+		for _, reader := range slow {
+			reader.Close()
+		}
+		expectUnused(t, n.server.fetching)
+		equal(t, "partitions afterwards", len(served(c.do(request))), partitions)
+	})
+}
+
+func TestWidePollsTakeTurns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const wait = 10 * time.Second
+		n := startNode(t, piped, func(n *node) { n.serverO.MaxInFlightBytes = 1 << 20 })
+		n.createTopic("t", nil)
+		narrow, wide := waiting(wait, fetchOf("t", 0)), waiting(wait, fetchOf("t", make([]int64, 5000)...))
+		for i := range wide.Topics[0].Partitions {
+			wide.Topics[0].Partitions[i].Partition = 0
+		}
+		first, second, small, began := n.dial(), n.dial(), n.dial(), time.Now()
+		first.send(wide)
+		synctest.Wait()
+		second.send(wide)
+		small.send(narrow)
+		equal(t, "partitions", len(fetched(first.receive(wide))), 5000)
+		equal(t, "wait of a poll that is in the way", time.Since(began), progressInterval)
+		small.receive(narrow)
+		equal(t, "wait of a small poll", time.Since(began), wait)
+		second.receive(wide)
+		equal(t, "wait of a poll that is in nobody's way", time.Since(began), progressInterval+wait)
+		expectUnused(t, n.server.fetching)
 	})
 }

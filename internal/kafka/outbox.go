@@ -7,8 +7,9 @@ import (
 	"github.com/tierlog/tierlog/internal/vfs"
 )
 
-// maxPooledOutboxBytes is the largest outbox kept for reuse.
-const maxPooledOutboxBytes = 2 << 20
+// maxPooledOutboxBytes is the largest outbox kept for reuse. Any connection
+// may get it, and hold it for as long as its client does not read.
+const maxPooledOutboxBytes = 2 * flushBytes
 
 var outboxes = sync.Pool{New: func() any { return new(outbox) }}
 
@@ -18,12 +19,23 @@ type outbox struct {
 	frameAt int          // where the response being written begins
 	acks    []pendingAck // in order of position
 	splices []splice     // in order of position, all in the last response
+
+	borrowed *buffer // if set, buf began in it
+	own      []byte  // what buf was before
 }
 
 // splice is a file range to be sent before the byte at a position of the buffer.
 type splice struct {
 	at   int
 	span vfs.Span
+}
+
+// expect prepares an empty outbox for a response of about size bytes.
+func (o *outbox) expect(size int) {
+	if size >= readBufferBytes {
+		o.borrowed, o.own = getBuffer(size), o.buf
+		o.buf = o.borrowed.bytes[:0]
+	}
 }
 
 // beginFrame starts a frame, which endFrame completes.
@@ -57,6 +69,10 @@ func (o *outbox) dropFrame() { o.buf = o.buf[:o.frameAt] }
 func (o *outbox) release() {
 	for _, s := range o.splices {
 		s.span.Release()
+	}
+	if o.borrowed != nil {
+		o.borrowed.release()
+		o.buf, o.borrowed, o.own = o.own, nil, nil
 	}
 	if cap(o.buf) > maxPooledOutboxBytes {
 		return

@@ -62,7 +62,7 @@ type Options struct {
 	// MaxConnections bounds open connections; any more are closed at once.
 	MaxConnections int
 	// MaxInFlightBytes bounds the memory held by frames above 64 KiB, and
-	// separately that of decoding and answering requests.
+	// separately that of fetches, and that of answering other requests.
 	MaxInFlightBytes int64
 	// MaxRequestBytes bounds the size of one request, as half of the engine's
 	// memory limit also does.
@@ -79,6 +79,7 @@ type Server struct {
 	apis     []api // by key; an unsupported key has no handler
 	limits   frameLimits
 	budget   *budget       // for large frames
+	fetching *budget       // for the entries of fetches, and the records that they copy
 	answers  *budget       // for requests other than Produce and Fetch, decoded and answered
 	slots    chan struct{} // one element for each open connection
 	warnings *rate.Limiter
@@ -111,6 +112,7 @@ func NewServer(o Options) *Server {
 		limits:   frameLimits{produce: request, other: min(request, control)},
 		budget:   newBudget(o.MaxInFlightBytes),
 		answers:  newBudget(o.MaxInFlightBytes),
+		fetching: newBudget(o.MaxInFlightBytes),
 		slots:    make(chan struct{}, o.MaxConnections),
 		warnings: rate.NewLimiter(1, warningBurst),
 	}
