@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/index"
+	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/internal/vfs"
 	"github.com/tierlog/tierlog/record"
 )
@@ -209,6 +210,7 @@ func (l *Log) write(data []byte, now int64) error {
 	if err != nil {
 		return err
 	}
+	l.reserve(s, f, s.Size+int64(len(data)), set.SegmentBytes)
 	if _, err := f.WriteAt(data, s.Size); err != nil {
 		return l.undoWrite(s, f, err)
 	}
@@ -237,7 +239,10 @@ func (l *Log) write(data []byte, now int64) error {
 	if indexDue {
 		l.flushIndex(indexes, false)
 	}
-	l.hintWriteback(s)
+	// With no fsync in sight, the kernel is the better judge of when to write.
+	if set.Durability != settings.PageCache || (set.FlushInterval >= 0 && set.FlushInterval < time.Minute) {
+		l.hintWriteback(s)
+	}
 	return nil
 }
 

@@ -65,13 +65,24 @@ func TestRolls(t *testing.T) {
 		run  func(*fixture)
 		want []int64
 	}{
-		"on size":                     {func(f *fixture) { f.fill(21) }, []int64{0, 10, 20}},
-		"around an oversize batch":    {func(f *fixture) { f.put(batchOf(string(make([]byte, 2000)), 1)); f.fill(1) }, []int64{0, 1}},
-		"on age, at an append":        {func(f *fixture) { f.fill(2); time.Sleep(time.Hour); f.fill(1) }, []int64{0, 2}},
-		"on age, when idle":           {func(f *fixture) { f.fill(2); time.Sleep(time.Hour); check(f.t, f.RollIfBegunBy(time.Now().Add(-time.Hour))) }, []int64{0, 2}},
-		"on age, across a restart":    {func(f *fixture) { f.fill(2); time.Sleep(time.Hour); f.reopen(); f.fill(1) }, []int64{0, 2}},
-		"not when empty":              {func(f *fixture) { time.Sleep(time.Hour); check(f.t, errors.Join(f.RollIfBegunBy(time.Now().Add(-time.Hour)), f.Roll())) }, []int64{0}},
-		"not for old timestamps":      {func(f *fixture) { f.put(batchOf("", 9*hour)); f.put(batchOf("", 1)); check(f.t, f.RollIfBegunBy(time.Now().Add(-time.Hour))) }, []int64{0}},
+		"on size":                  {func(f *fixture) { f.fill(21) }, []int64{0, 10, 20}},
+		"around an oversize batch": {func(f *fixture) { f.put(batchOf(string(make([]byte, 2000)), 1)); f.fill(1) }, []int64{0, 1}},
+		"on age, at an append":     {func(f *fixture) { f.fill(2); time.Sleep(time.Hour); f.fill(1) }, []int64{0, 2}},
+		"on age, when idle": {func(f *fixture) {
+			f.fill(2)
+			time.Sleep(time.Hour)
+			check(f.t, f.RollIfBegunBy(time.Now().Add(-time.Hour)))
+		}, []int64{0, 2}},
+		"on age, across a restart": {func(f *fixture) { f.fill(2); time.Sleep(time.Hour); f.reopen(); f.fill(1) }, []int64{0, 2}},
+		"not when empty": {func(f *fixture) {
+			time.Sleep(time.Hour)
+			check(f.t, errors.Join(f.RollIfBegunBy(time.Now().Add(-time.Hour)), f.Roll()))
+		}, []int64{0}},
+		"not for old timestamps": {func(f *fixture) {
+			f.put(batchOf("", 9*hour))
+			f.put(batchOf("", 1))
+			check(f.t, f.RollIfBegunBy(time.Now().Add(-time.Hour)))
+		}, []int64{0}},
 		"on the spread of timestamps": {func(f *fixture) { f.put(batchOf("", 0)); f.put(batchOf("", hour)); f.put(batchOf("", math.MaxInt64)) }, []int64{0, 2}},
 		"on a full index": {func(f *fixture) {
 			f.settings.SegmentIndexBytes, f.settings.IndexIntervalBytes = 48, 0

@@ -202,6 +202,7 @@ func (l *Log) Close() error {
 	err := l.stopped
 	l.stopped = ErrClosed
 	l.mu.Unlock()
+	l.unreserve(l.active())
 	l.release()
 	return err
 }

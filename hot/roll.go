@@ -83,6 +83,7 @@ func (l *Log) roll(base, now int64) error {
 	if err := l.createFiles(next); err != nil {
 		return noSpace(err)
 	}
+	l.unreserve(l.active())
 	l.mu.Lock()
 	old := l.active()
 	if base != old.End {

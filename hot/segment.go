@@ -63,7 +63,8 @@ type segment struct {
 	stem string // the path of its files, without their endings
 	file *vfs.Handle
 
-	hinted int64 // write-back has been started below this position; guarded by Log.writeMu
+	reserved int64 // blocks are allocated below this position; written under Log.writeMu and Log.mu
+	hinted   int64 // write-back has been started below this position; guarded by Log.writeMu
 
 	inspectMu sync.Mutex
 	closed    bool
@@ -169,7 +170,7 @@ func (l *Log) closeSegment(s *segment) {
 
 // charge brings the segment's share of the disk in use up to date. The caller holds mu.
 func (l *Log) charge(s *segment) {
-	size := s.Size + s.index.Size()
+	size := max(s.Size, s.reserved) + s.index.Size()
 	l.shared.Used.Add(size - s.charged)
 	s.charged = size
 }

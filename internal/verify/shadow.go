@@ -190,6 +190,7 @@ func (h *shadowHandle) Close() error {
 }
 
 func (h *shadowHandle) Sync() error               { return nil }
+func (h *shadowHandle) Reserve(_, _ int64)        {}
 func (h *shadowHandle) StartWriteback(_, _ int64) {}
 func (h *shadowHandle) DropCache(_, _ int64)      {}
 

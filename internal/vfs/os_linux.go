@@ -22,6 +22,10 @@ func (f osFile) Allocate(size int64) error {
 	return err
 }
 
+func (f osFile) Reserve(pos, n int64) {
+	_ = f.call("fallocate", func(fd int) error { return unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, pos, n) })
+}
+
 func (f osFile) StartWriteback(pos, n int64) {
 	_ = f.call("sync_file_range", func(fd int) error { return unix.SyncFileRange(fd, pos, n, unix.SYNC_FILE_RANGE_WRITE) })
 }

@@ -57,6 +57,9 @@ type File interface {
 	Allocate(size int64) error
 	// Map maps the first size bytes. The mapping outlives Close.
 	Map(size int, writable bool) (Mapping, error)
+	// Reserve hints that a range is about to be written. The size stays as it is,
+	// and Truncate gives back what lies beyond it.
+	Reserve(pos, n int64)
 	// StartWriteback hints that a range should start on its way to the disk.
 	StartWriteback(pos, n int64)
 	// DropCache hints that a range will not be read again soon.

@@ -158,7 +158,9 @@ func (f *file) Close() error {
 	return nil
 }
 
-// Neither hint promises anything.
+// No hint promises anything.
+
+func (*file) Reserve(_, _ int64) {}
 
 func (*file) StartWriteback(_, _ int64) {}
 func (*file) DropCache(_, _ int64)      {}
