@@ -84,13 +84,13 @@ func (j *Journal) NewClaim() string {
 // Continues reports whether a lease follows this disk's last one, with no other
 // disk in between.
 func (j *Journal) Continues(l *Lease) bool {
-	return j.Known() && j.Slot == l.Slot && j.Tenure == l.node.Tenure
+	return j.Known() && j.Slot == l.Slot && j.Tenure == l.claimed.Tenure
 }
 
 // Reserve records a lease as the disk's own. Its first leader epoch counts as used.
 func (j *Journal) Reserve(l *Lease) {
-	j.Slot, j.Claims, j.Tenure = l.Slot, []string{l.node.Claim}, l.node.Tenure
-	j.NextLeaderEpoch, j.LeaderEpochEnd = l.node.LeaderEpoch+1, l.node.LeaderEpoch+leaderEpochBlock
+	j.Slot, j.Claims, j.Tenure = l.Slot, []string{l.claimed.Claim}, l.claimed.Tenure
+	j.NextLeaderEpoch, j.LeaderEpochEnd = l.claimed.LeaderEpoch+1, l.claimed.LeaderEpoch+leaderEpochBlock
 }
 
 // Displaced records that another disk has held the store since, so that this

@@ -44,7 +44,10 @@ type Contender struct {
 
 // Lease is a writer's hold on a node record. It is not safe for concurrent use.
 type Lease struct {
-	Slot    int
+	Slot int
+	// claimed is the record as Acquire wrote it. Unlike node it never changes,
+	// so it may be read while another goroutine renews.
+	claimed Node
 	client  *remote.Client
 	node    Node
 	version remote.Version
@@ -87,6 +90,7 @@ func Acquire(ctx context.Context, c Contender) (*Lease, error) {
 		if free != nil {
 			err := free.swap(ctx, free.node.successor(c.Claim, c.Owner, own))
 			if !errors.Is(err, ErrSuperseded) {
+				free.claimed = free.node
 				return &free.Lease, err
 			}
 		}
@@ -159,6 +163,9 @@ func (w *watch) read(ctx context.Context) error {
 	w.node, w.version, w.since = node, version, time.Now()
 	return nil
 }
+
+// Claimed returns the record as it was claimed. It is safe beside any other call.
+func (l *Lease) Claimed() Node { return l.claimed }
 
 // Node returns the record as last committed.
 func (l *Lease) Node() Node { return l.node }

@@ -166,7 +166,7 @@ func (c *claimant) connect(ctx context.Context) error {
 			return err
 		}
 	}
-	node := c.lease.Node()
+	node := c.lease.Claimed()
 	if e.manager == nil {
 		if err := e.newManager(c.lease.Slot, node.LeaderEpoch, node.Tenure); err != nil {
 			return fmt.Errorf("%w: %w", errJournal, err)
