@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/tierlog/tierlog/itest/internal/testbed"
 )
 
@@ -52,12 +50,14 @@ func BenchmarkHot(b *testing.B) {
 		cpu, name := map[*server]samples{}, scratchFile(b)
 		results := compare(b, row{workload: workload, unit: "MB/s", target: atLeast(1.5)}, func(s *server) float64 {
 			return s.withTopic(nil, func(topic string) float64 {
+				warmPages(b, name)
 				before := s.cpuSeconds()
 				took, _ := s.fill(topic, gigabyte)
 				cpu[s] = append(cpu[s], s.cpuSeconds()-before)
 				return gigabyte / megabyte / took
 			})
 		}, func() float64 {
+			warmPages(b, name)
 			defer syscall.Sync()
 			defer os.Remove(name)
 			return gigabyte / megabyte / socketToFile(b, name, gigabyte)
@@ -133,13 +133,11 @@ func (s *server) requestRate(settings map[string]string, acks int16) float64 {
 	})
 }
 
-// paced calls step once a millisecond. It sleeps in the kernel, which is more exact than a timer.
+// paced calls step once a millisecond.
 func paced(count int, step func(i int) error) error {
 	began := time.Now()
 	for i := range count {
-		if wait := time.Until(began.Add(time.Duration(i) * time.Millisecond)); wait > 0 {
-			_ = unix.Nanosleep(new(unix.NsecToTimespec(wait.Nanoseconds())), nil) // waking early does no harm
-		}
+		time.Sleep(time.Until(began.Add(time.Duration(i) * time.Millisecond)))
 		if err := step(i); err != nil {
 			return err
 		}

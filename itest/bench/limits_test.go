@@ -74,6 +74,14 @@ func bareSendfile(b *testing.B, name string) float64 {
 	})
 }
 
+// warmPages fills and frees as much page cache as a round needs. A virtual
+// machine may give idle memory back to its host, and whoever then touches it
+// first would be measured waiting for it.
+func warmPages(b *testing.B, name string) {
+	socketToFile(b, name, gigabyte+gigabyte/4)
+	must(b, os.Remove(name))
+}
+
 func scratchFile(b *testing.B) string { return filepath.Join(b.TempDir(), "copy") }
 
 // rawStore makes plain requests to a bucket's endpoint.
