@@ -31,9 +31,12 @@ const (
 // empty ones are spread too.
 const partitionWeight = 1 << 20
 
-// ballastBytes are held back on each volume, so that a node can still write its
+// Ballast is held back on each volume, so that a node can still write its
 // journal, and so start, after another program has filled the volume.
-const ballastBytes = 256 << 10
+const (
+	minBallastBytes      = 64 << 10
+	ballastBytesPerTopic = 512
+)
 
 var partitionDirName = regexp.MustCompile(`-\d+$`)
 
@@ -83,7 +86,8 @@ func (d *disks) unlock() error {
 }
 
 // keepBallast takes the ballast on, if there is room to spare.
-func (d *disks) keepBallast() error {
+func (d *disks) keepBallast(topics int) error {
+	ballastBytes := minBallastBytes + ballastBytesPerTopic*int64(topics)
 	for _, dir := range d.dirs {
 		if space, err := d.fs.Space(dir); err != nil || space.Free < 2*ballastBytes {
 			return err

@@ -81,7 +81,7 @@ func (e *Engine) tendDisks(context.Context) error {
 		return err
 	}
 	e.manager.CountAside(bytes)
-	return e.disks.keepBallast()
+	return e.disks.keepBallast(len(e.Topics()))
 }
 
 // apply makes the node's topics those of a catalog. Calls must not overlap.
