@@ -12,13 +12,14 @@ import (
 	"github.com/tierlog/tierlog/remote"
 )
 
-func TestProbeTakesThreeRoundTripsOnce(t *testing.T) {
+// A standby relies on every probe really writing.
+func TestEachProbeTakesThreeRoundTrips(t *testing.T) {
 	withClient(t, remote.ClientOptions{}, func(t *testing.T, r *clientRig) {
 		r.inject(func(membucket.Request) membucket.Fault { return membucket.Fault{Delay: time.Second} })
 		began := time.Now()
 		expectErr(t, r.Probe(t.Context()), nil)
 		expectErr(t, r.Sub("slot").Probe(t.Context()), nil)
-		if took := time.Since(began); took != 3*time.Second || len(r.store.Keys()) != 0 {
+		if took := time.Since(began); took != 2*3*time.Second || len(r.store.Keys()) != 0 {
 			t.Fatalf("took %v and left %q", took, r.store.Keys())
 		}
 	})

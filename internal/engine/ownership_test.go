@@ -276,15 +276,15 @@ func TestStopThatCannotShipKeepsTheLease(t *testing.T) {
 func TestSharedOutageDoesNotDeposeTheWriter(t *testing.T) {
 	stall := func(membucket.Request) membucket.Fault { return membucket.Fault{Delay: time.Hour} }
 	for _, fault := range []func(membucket.Request) membucket.Fault{refuseWrites, stall} {
-		for i := range time.Duration(15) {
+		for i := range 15 {
 			inBubble(t, func(t *testing.T, a *machine) {
 				a.options.Logger = nil
 				b, started := a.start().twin(), make(chan error)
 				go func() { started <- b.tryStart(3 * time.Minute) }()
-				time.Sleep(20*time.Second + i*613*time.Millisecond)
+				time.Sleep(20*time.Second + time.Duration(i*613)*time.Millisecond)
 				a.fail(fault)
 				b.fail(fault)
-				time.Sleep(30*time.Second + i*1371*time.Millisecond)
+				time.Sleep(30*time.Second + time.Duration(i*1371)*time.Millisecond)
 				a.mend()
 				b.mend()
 				failWith(t, <-started, context.DeadlineExceeded)

@@ -19,7 +19,7 @@ var failedSeed = regexp.MustCompile(`FAIL: TestSimulation/(\d+).*\n\s*(.*)`)
 var mutations = []struct{ name, file, old, new string }{
 	{"no fsync of segments", "hot/flush.go", "if err := u.file.Sync(); err != nil {", "if _, err := u.file.Size(); err != nil {"},
 	{"no fsync before an acknowledgement", "tiering/append.go", "return l.localError(l.local.Load().Sync(r.End))", "return nil"},
-	{"no seal", "tiering/tailwalk.go", "err = c.Create(ctx, id.key(), bytes.NewReader(seal), int64(len(seal)))", "_ = bytes.NewReader(seal)"},
+	{"no seal", "tiering/tailwalk.go", "err = c.Create(ctx, id.key(), bytes.NewReader(seal), int64(len(seal)))", "_, err = bytes.NewReader(seal), error(nil)"},
 	{
 		"eviction before the commit", "tiering/upload.go", "if err := claimed.Append(objects,",
 		"_ = local.Evict(base)\nif err := claimed.Append(objects,",
