@@ -12,8 +12,8 @@ import (
 // doubles at each border, whatever the size of the reads in between.
 const (
 	firstWindow = 2
-	// maxWindow gives one reader about 600 MB/s at 40 ms a chunk.
-	maxWindow = 24
+	// maxWindow gives one reader about 1 GB/s at 40 ms a chunk.
+	maxWindow = 40
 	maxTrails = 4096
 	// maxCrossings bounds the look-ups of following segments that run at once.
 	maxCrossings = 64

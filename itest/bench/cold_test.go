@@ -27,6 +27,7 @@ func BenchmarkCold(b *testing.B) {
 	serverOf(b, node).create("history", 1, nil)
 	_, end := serverOf(b, node).fill("history", historyBytes+mebibyte)
 	end -= 16 * batched.records // the last batches are in the tail
+	node.Flush()
 	// cold returns a server with an empty disk.
 	cold := func(b *testing.B) *server {
 		node.Flush()
