@@ -145,6 +145,7 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 		if err := errors.Join(local.Close(), SetAside(l.m.o.FS, l.dir, l.asideDir)); err != nil {
 			return nil, err
 		}
+		l.m.disk.aside.Add(b.Bytes)
 		return l.restore(h)
 	}
 	// Records beyond the bucket's end stay only if no other writer has shown readers a log without them.
@@ -154,6 +155,7 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 		}
 		l.logger().Warn("records that diverged from the bucket were set aside", "from", agreed, "to", b.End, "into", l.asideDir)
 		err = local.Truncate(agreed)
+		l.m.disk.aside.Add(b.Bytes - local.Bounds().Bytes)
 	}
 	if err == nil {
 		err = l.replay(local, h)
@@ -188,6 +190,12 @@ func (l *Log) replay(local *hot.Log, h history) error {
 				return err
 			}
 			restart = false
+		}
+		// A read replica has no uploads that could make room: its writer's limit bounds it.
+		if !l.m.o.ReadOnly {
+			if err := l.m.disk.admit(l.ctx, int64(len(data))); err != nil {
+				return err
+			}
 		}
 		if err := local.Replicate(data); err != nil {
 			return err

@@ -217,12 +217,14 @@ func (w *world) readReplica() {
 // then that no garbage is left.
 func (w *world) finish() {
 	w.setWeather(fair)
-	w.current.fuse.Store(0)
-	time.Sleep(recovery + maxLag)
-	for !w.calm() {
-		w.restart()
+	for settled := false; !settled; {
+		if !w.current.running() || !w.inCharge(w.current) {
+			w.restart()
+		}
 		w.current.fuse.Store(0)
+		w.unclog()
 		time.Sleep(recovery + maxLag)
+		settled = w.calm()
 	}
 	w.eachPartition(w.check)
 	w.must(w.current.engine.Close(w.within(maxLag)))

@@ -37,6 +37,7 @@ func (w *world) step() {
 		{2, w.recreateScratch},
 		{1, w.readReplica},
 		{1, w.burst},
+		{2, w.unclog},
 	}
 	total := 0
 	for _, c := range choices {
@@ -190,7 +191,7 @@ func (w *world) stopCleanly() {
 	w.say("%s stopped: %v", p.name, err)
 	if err == nil {
 		w.creditFlush(p)
-	} else if calm {
+	} else if calm && !w.clogged() {
 		w.t.Fatalf("stop: %v", err)
 	}
 	w.restart()

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -194,7 +195,27 @@ func (w *world) setWeather(next weather) {
 // calm reports whether nothing excuses an error or a delay.
 func (w *world) calm() bool {
 	return weather(w.weather.Load()) == fair && time.Since(w.fairSince) >= recovery &&
-		w.current.running() && w.current.fuse.Load() <= 0 && w.inCharge(w.current)
+		w.current.running() && w.current.fuse.Load() <= 0 && w.inCharge(w.current) && !w.clogged()
+}
+
+// clogged reports whether bytes that were set aside may be filling a small disk.
+func (w *world) clogged() bool {
+	return w.cramped && slices.ContainsFunc(w.options.DataDirs, func(dir string) bool {
+		entries, _ := w.current.disk.fs.List(dir + "/set-aside") // a missing directory has none
+		return len(entries) > 0
+	})
+}
+
+// unclog is an operator who removes them.
+func (w *world) unclog() {
+	if !w.clogged() {
+		return
+	}
+	w.say("what was set aside is removed")
+	for _, dir := range w.options.DataDirs {
+		_ = w.current.disk.fs.RemoveAll(dir + "/set-aside") // fails only if the process has crashed
+	}
+	w.fairSince = time.Now()
 }
 
 // inCharge reports whether no other disk has taken over from a process's. A
