@@ -134,9 +134,10 @@ func TestOutageOfTheBucket(t *testing.T) {
 }
 
 func TestWrongBucketIsNamedAtStart(t *testing.T) {
+	writer, noBucket := testbed.MissingBucket()
 	eachDriver(t, func(t *testing.T, bucket testbed.Bucket, driver string) {
 		for name, c := range map[string]struct{ bucket, env, want string }{
-			"bucket":     {bucket: "misspelt", want: `(?i)no ?such ?bucket|does not exist`},
+			"bucket":     {bucket: "misspelt", env: "AWS_ACCESS_KEY_ID=" + writer, want: noBucket},
 			"access key": {env: "AWS_ACCESS_KEY_ID=stranger", want: `(?i)access ?key`},
 			"secret":     {env: "AWS_SECRET_ACCESS_KEY=forgotten", want: `(?i)signature`},
 		} {
@@ -144,9 +145,7 @@ func TestWrongBucketIsNamedAtStart(t *testing.T) {
 				wrong := bucket
 				wrong.Name = cmp.Or(c.bucket, bucket.Name)
 				cmd := testbed.Command(t, "serve", "--config", testbed.NewNode(t, wrong.Config(driver)).ConfigFile)
-				if c.env != "" {
-					cmd.Env = append(cmd.Env, c.env)
-				}
+				cmd.Env = append(cmd.Env, c.env)
 				expectFailure(t, cmd, c.want, regexp.QuoteMeta(wrong.Name))
 			})
 		}

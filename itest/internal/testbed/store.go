@@ -88,11 +88,18 @@ func startSeaweedFS() (string, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return "", err
 	}
+	identities := fmt.Appendf(nil, `{"identities": [
+		{"name": "admin", "credentials": [{"accessKey": %q, "secretKey": %[3]q}], "actions": ["Admin", "Read", "Write", "List"]},
+		{"name": "writer", "credentials": [{"accessKey": %[2]q, "secretKey": %[3]q}], "actions": ["Read", "Write", "List"]}
+	]}`, AccessKey, seaweedWriter, SecretKey)
+	if err := os.WriteFile(sharedPath("identities.json"), identities, 0o600); err != nil {
+		return "", err
+	}
 	// Each bucket takes volumes of its own, so there must be room for many small ones.
 	args := []string{
 		"server", "-dir", dir, "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1",
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=2000",
-		"-s3", "-s3.ip.bind", "127.0.0.1", "-s3.port.iceberg=0",
+		"-s3", "-s3.ip.bind", "127.0.0.1", "-s3.port.iceberg=0", "-s3.config", sharedPath("identities.json"),
 		"-filer.localSocket", sharedPath("filer.sock"), "-s3.localSocket", sharedPath("s3.sock"),
 	}
 	var addr string
@@ -109,6 +116,18 @@ func startSeaweedFS() (string, error) {
 	cmd.Dir = dir
 	cmd.Env = CredentialsEnv()
 	return addr, serveStore(cmd, addr) // the last address is that of -s3.port
+}
+
+const seaweedWriter = AccessKey + "-writer"
+
+// MissingBucket returns an access key whose writes do not create a missing
+// bucket, as those of SeaweedFS's administrator do, and a pattern for what the
+// store answers them with.
+func MissingBucket() (accessKey, answer string) {
+	if os.Getenv("ITEST_STORE") == "seaweedfs" {
+		return seaweedWriter, `AccessDenied`
+	}
+	return AccessKey, `(?i)no ?such ?bucket|does not exist`
 }
 
 func sharedAddr() (string, error) {
