@@ -49,13 +49,19 @@ func readMetadata(fsys vfs.FS, dir string) ([16]byte, error) {
 
 // restoreMetadata makes partition.metadata agree with the checkpoint. Every
 // open does so, which is why the file needs no fsync.
-func (l *Log) restoreMetadata() error {
-	name := filepath.Join(l.dir, metadataName)
-	want := []byte("version: 0\ntopic_id: " + base64.RawURLEncoding.EncodeToString(l.topicID[:]))
-	if have, err := vfs.ReadFile(l.shared.FS, name); err == nil && bytes.Equal(have, want) {
+func (r *recovery) restoreMetadata() error {
+	name := filepath.Join(r.dir, metadataName)
+	want := []byte("version: 0\ntopic_id: " + base64.RawURLEncoding.EncodeToString(r.topicID[:]))
+	if have, err := vfs.ReadFile(r.shared.FS, name); err == nil && bytes.Equal(have, want) {
 		return nil
 	}
-	f, err := l.shared.FS.Open(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	// A torn file must not outlast the checkpoint, whose name a killed process may have left unsynced.
+	if r.newFiles {
+		if err := r.shared.FS.SyncDir(r.dir); err != nil {
+			return err
+		}
+	}
+	f, err := r.shared.FS.Open(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
