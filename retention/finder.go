@@ -113,11 +113,12 @@ func (f *finder) reduceSpill(from, to *spill, keep bool) (keys int, err error) {
 			part = part.lowerHalf()
 			continue
 		}
-		keys += len(f.table.entries)
-		for i := 0; keep && i < len(f.table.entries); i++ {
-			e := &f.table.entries[i]
-			if err := f.scratch.append(to, f.table.key(e), e.newest); err != nil {
-				return 0, err
+		keys += f.table.keys
+		if keep {
+			for key, newest := range f.table.all() {
+				if err := f.scratch.append(to, key, newest); err != nil {
+					return 0, err
+				}
 			}
 		}
 		part = hashRange{part.high, f.pass.high}
@@ -134,21 +135,30 @@ func (f *finder) load(s *spill, part hashRange) (fits bool, err error) {
 	}
 	f.table.reset()
 	fits = true
-	err = f.scratch.read(s, func(key []byte, o occurrence) bool {
-		hash := f.hash(key)
-		if !part.has(hash) {
-			return true
-		}
-		newest := f.table.entry(key, uint32(hash/spillCount), o)
-		if newest == nil {
-			fits = f.table.size() <= f.tableBytes || len(f.table.entries) == 1 || !part.divisible()
-			return fits
-		}
-		if o.ordinal > newest.ordinal {
-			o, *newest = *newest, o
-		}
-		f.superseded(o, *newest)
-		return true
+	err = f.scratch.read(s, func(run []entry) bool {
+		fits = f.loadRun(run, part)
+		return fits
 	})
 	return fits, err
+}
+
+// loadRun is load for one run of entries, which it overwrites.
+func (f *finder) loadRun(run []entry, part hashRange) (fits bool) {
+	var hashes [runEntries]uint32
+	n := 0
+	for i := range run {
+		if hash := f.hash(run[i].key); part.has(hash) {
+			run[n], hashes[n] = run[i], uint32(hash/spillCount)
+			n++
+		}
+	}
+	f.table.warm(hashes[:n])
+	for i := range run[:n] {
+		if older, newer, known := f.table.put(run[i].key, hashes[i], run[i].occurrence); known {
+			f.superseded(older, newer)
+		} else if f.table.size() > f.tableBytes && f.table.keys > 1 && part.divisible() {
+			return false
+		}
+	}
+	return true
 }

@@ -101,7 +101,7 @@ func TestDamagedScratchIsAnError(t *testing.T) {
 		var b [1]byte
 		_, readErr := f.ReadAt(b[:], pos)
 		_, flipErr := f.WriteAt([]byte{b[0] ^ 1}, pos)
-		got := sc.read(&s, func([]byte, occurrence) bool { return true })
+		got := sc.read(&s, func([]entry) bool { return true })
 		_, undoErr := f.WriteAt(b[:], pos)
 		if err := errors.Join(readErr, flipErr, undoErr); err != nil || !errors.Is(got, errScratchDamaged) {
 			t.Fatalf("with byte %d flipped: %v (%v)", pos, got, err)

@@ -21,14 +21,30 @@ const (
 	// maxSharedBytes bounds the prefix that a key borrows from the one before it.
 	maxSharedBytes = 64
 	spillReadBytes = 64 << 10
+	// runEntries is how many entries of a spill are read at a time.
+	runEntries = 64
 )
 
 // occurrence is one record that has a key.
 type occurrence struct {
-	// ordinal identifies the record. A newer record has a higher one.
+	// ordinal identifies the record. It is not negative, and a newer record has a higher one.
 	ordinal   int64
 	bytes     uint32
 	tombstone bool
+}
+
+// entry is what a spill holds for a record.
+type entry struct {
+	key []byte
+	occurrence
+}
+
+// withFlag returns n with one more bit, at the bottom.
+func withFlag(n uint64, flag bool) uint64 {
+	if flag {
+		return n<<1 | 1
+	}
+	return n << 1
 }
 
 // scratch is where spills go once they outgrow their buffers.
@@ -39,8 +55,9 @@ type scratch struct {
 	files      int // made so far
 	bytes      int64
 
-	reader *bufio.Reader
-	block  []byte
+	reader  *bufio.Reader
+	block   []byte
+	decoder spillDecoder
 }
 
 // newScratch returns a place for spills. It stays in memory if blockBytes is zero.
@@ -68,10 +85,6 @@ func (sc *scratch) append(s *spill, key []byte, o occurrence) error {
 	for shared < min(len(key), len(s.prefix)) && key[shared] == s.prefix[shared] {
 		shared++
 	}
-	flags := uint64(o.bytes) << 1
-	if o.tombstone {
-		flags |= 1
-	}
 	b := s.buffer
 	if len(b) == 0 {
 		b = append(b, make([]byte, blockHeaderBytes)...)
@@ -80,7 +93,7 @@ func (sc *scratch) append(s *spill, key []byte, o occurrence) error {
 	b = binary.AppendUvarint(b, uint64(len(key)-shared))
 	b = append(b, key[shared:]...)
 	b = binary.AppendVarint(b, o.ordinal-s.ordinal)
-	b = binary.AppendUvarint(b, flags)
+	b = binary.AppendUvarint(b, withFlag(uint64(o.bytes), o.tombstone))
 	sc.bytes += int64(len(b) - len(s.buffer))
 	s.buffer, s.ordinal = b, o.ordinal
 	s.prefix = append(s.prefix[:0], key[:min(len(key), maxSharedBytes)]...)
@@ -116,10 +129,11 @@ func (sc *scratch) flush(s *spill) error {
 	return errors.Join(err, f.Close())
 }
 
-// read calls visit for each entry in turn, until it returns false. The key is
-// valid during the call.
-func (sc *scratch) read(s *spill, visit func(key []byte, o occurrence) bool) error {
-	var d spillDecoder
+// read calls visit for each run of at most runEntries in turn, until it returns
+// false. The entries are valid during the call.
+func (sc *scratch) read(s *spill, visit func([]entry) bool) error {
+	d := &sc.decoder
+	d.ordinal = 0
 	if s.name != "" {
 		f, err := sc.fs.Open(s.name, os.O_RDONLY)
 		if err != nil {
@@ -177,22 +191,34 @@ func (sc *scratch) discard(s *spill) (err error) {
 	return err
 }
 
+// spillDecoder undoes the differences between a spill's entries.
 type spillDecoder struct {
-	key     []byte
+	run  [runEntries]entry
+	keys []byte // of the run
+
+	// Of the entry before the run.
+	prefix  [maxSharedBytes]byte
 	ordinal int64
 }
 
 // decode visits verified entries, and reports whether visit wants more.
-func (d *spillDecoder) decode(b []byte, visit func([]byte, occurrence) bool) bool {
+func (d *spillDecoder) decode(b []byte, visit func([]entry) bool) bool {
 	for len(b) > 0 {
-		size, n := binary.Uvarint(b[1:])
-		d.key = append(d.key[:b[0]], b[1+n:][:size]...)
-		b = b[1+n:][size:]
-		delta, n := binary.Varint(b)
-		flags, m := binary.Uvarint(b[n:])
-		b = b[n+m:]
-		d.ordinal += delta
-		if !visit(d.key, occurrence{d.ordinal, uint32(flags >> 1), flags&1 != 0}) {
+		keys, key, count := d.keys[:0], d.prefix[:], 0
+		for ; count < runEntries && len(b) > 0; count++ {
+			size, n := binary.Uvarint(b[1:])
+			at := len(keys)
+			keys = append(append(keys, key[:b[0]]...), b[1+n:][:size]...)
+			key, b = keys[at:], b[1+n:][size:]
+			delta, n := binary.Varint(b)
+			flags, m := binary.Uvarint(b[n:])
+			b = b[n+m:]
+			d.ordinal += delta
+			d.run[count] = entry{key, occurrence{d.ordinal, uint32(flags >> 1), flags&1 != 0}}
+		}
+		d.keys = keys
+		copy(d.prefix[:], key)
+		if !visit(d.run[:count]) {
 			return false
 		}
 	}

@@ -66,11 +66,16 @@ func (r *round) survey(window []remote.Segment) ([]object, error) {
 		objects[i] = object{Segment: s, first: records}
 		records += s.Records
 	}
+	// A spill keeps the order of reading, so one object gets many marks in a row.
+	o := &objects[0]
 	f := r.newFinder(func(old, by occurrence) {
-		if old.ordinal < records {
-			i := sort.Search(len(objects), func(i int) bool { return objects[i].first > old.ordinal })
-			objects[i-1].supersede(old, by)
+		if old.ordinal >= records {
+			return
 		}
+		if old.ordinal < o.first || old.ordinal >= o.first+o.Records {
+			o = &objects[sort.Search(len(objects), func(i int) bool { return objects[i].first > old.ordinal })-1]
+		}
+		o.supersede(old, by)
 	})
 	return objects, f.find(func() error {
 		first := int64(math.MaxInt64)
