@@ -139,18 +139,25 @@ func TestBadWritesChangeNothing(t *testing.T) {
 	refused(t, err, ErrClosed)
 }
 
+// The checkpoint that follows the roll at offset 20 can come at any later offset.
 func TestFullDisk(t *testing.T) {
+	for checkpointed := 21; checkpointed <= 25; checkpointed++ {
+		t.Run(fmt.Sprint("checkpoint at ", checkpointed), func(t *testing.T) { testFullDisk(t, checkpointed) })
+	}
+}
+
+func testFullDisk(t *testing.T, checkpointed int) {
 	const capacity = 64 << 10
 	f := openFixture(t, memfs.New(capacity), testSettings())
-	kept := f.fill(25)
+	kept := f.fill(checkpointed)
+	check(t, f.commit(nil))
+	kept = append(kept, f.fill(25-checkpointed)...)
 	check(t, f.Sync(25))
-	space, err := f.disk.Space(testDir)
-	check(t, err)
-	f.overwrite("/data/ballast", make([]byte, space.Free-150))
+	f.leaveFree(150)
 
 	kept = append(kept, f.fill(1)...)
 	for range 2 {
-		_, err = f.Append(2, batchOf("more than is left", 1))
+		_, err := f.Append(2, batchOf("more than is left", 1))
 		refused(t, err, ErrNoSpace)
 		refused(t, err, syscall.ENOSPC)
 		if !bytes.Equal(f.file(fileOf(20, logSuffix)), join(kept[20:])) {
@@ -159,6 +166,7 @@ func TestFullDisk(t *testing.T) {
 		check(t, f.Sync(26))
 		f.expect(kept)
 		f.restart(f.disk.Kill())
+		f.leaveFree(50) // recovery frees the index entries that the checkpoint lacks
 	}
 	refused(t, f.SetLogStart(10), ErrNoSpace)
 	equal(t, "the log start", f.Bounds().LogStart, 0)

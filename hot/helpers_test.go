@@ -204,6 +204,16 @@ func (f *fixture) overwrite(name string, data []byte) {
 	check(f.t, file.Truncate(int64(len(data))))
 }
 
+// leaveFree fills the disk up to its last n bytes.
+func (f *fixture) leaveFree(n int64) {
+	f.t.Helper()
+	const ballast = "/data/ballast"
+	check(f.t, f.disk.RemoveAll(ballast))
+	space, err := f.disk.Space(testDir)
+	check(f.t, err)
+	f.overwrite(ballast, make([]byte, space.Free-n))
+}
+
 func (f *fixture) flip(name string, pos int, mask byte) {
 	f.t.Helper()
 	data := f.file(name)
