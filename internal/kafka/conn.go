@@ -48,7 +48,7 @@ type conn struct {
 	*Server
 	socket net.Conn
 	in     *frameReader
-	out    sender
+	out    *sender
 	broker endpoint // our address, as this client is told it
 
 	user     *auth.User // nil until the client may make requests
@@ -71,7 +71,7 @@ func newConn(s *Server, socket net.Conn, advertised endpoint) *conn {
 		Server: s,
 		socket: socket,
 		in:     newFrameReader(s.stopping, socket, s.budget, s.opts.IdleTimeout, stall),
-		out:    sender{conn: socket, ctx: s.running, stall: stall},
+		out:    newSender(s.running, socket, stall),
 		broker: advertised,
 	}
 }

@@ -65,13 +65,18 @@ type frameReader struct {
 }
 
 func newFrameReader(stopping context.Context, conn net.Conn, b *budget, idle, stall time.Duration) *frameReader {
-	f := &frameReader{conn: conn, budget: b, stopping: stopping, idle: idle, stall: stall}
-	if socket, ok := conn.(syscall.Conn); ok {
-		// It fails only on a closed connection, and then so does the first read.
-		f.raw, _ = socket.SyscallConn()
-		f.onReadable = f.readDescriptor
-	}
+	f := &frameReader{conn: conn, raw: descriptorOf(conn), budget: b, stopping: stopping, idle: idle, stall: stall}
+	f.onReadable = f.readDescriptor
 	return f
+}
+
+// descriptorOf returns nil for a connection without a descriptor of its own.
+func descriptorOf(conn net.Conn) (raw syscall.RawConn) {
+	if socket, ok := conn.(syscall.Conn); ok {
+		// It fails only on a closed connection, and then so does the first use.
+		raw, _ = socket.SyscallConn()
+	}
+	return raw
 }
 
 // ready reports whether next can return a frame without reading.
@@ -172,7 +177,7 @@ func (f *frameReader) awaitInput() error {
 
 func (f *frameReader) readDescriptor(fd uintptr) bool {
 	buf := getBuffer(readBufferBytes)
-	n, err := syscall.Read(int(fd), buf.bytes)
+	n, err := receive(fd, buf.bytes)
 	if n > 0 {
 		f.buf, f.end = buf, n
 		return true

@@ -5,6 +5,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -24,6 +25,7 @@ const (
 // to wait.
 type sender struct {
 	conn  net.Conn
+	raw   syscall.RawConn // nil under TLS
 	ctx   context.Context // ends the waits
 	stall time.Duration   // the longest that a small write may take
 
@@ -34,7 +36,16 @@ type sender struct {
 	queued      sync.WaitGroup // counts outboxes
 	background  sync.WaitGroup
 
-	deadline time.Time // belongs to the background goroutine while queuedBytes > 0
+	// These belong to the background goroutine while queuedBytes > 0.
+	deadline   time.Time
+	onWritable func(fd uintptr) bool // writeDescriptor, bound once
+	unsent     []byte                // its argument and result
+}
+
+func newSender(ctx context.Context, conn net.Conn, stall time.Duration) *sender {
+	s := &sender{conn: conn, raw: descriptorOf(conn), ctx: ctx, stall: stall}
+	s.onWritable = s.writeDescriptor
+	return s
 }
 
 // outbox returns the place to write the next response.
@@ -141,8 +152,24 @@ func (s *sender) write(b []byte) error {
 	if err := s.allowTime(len(b)); err != nil {
 		return err
 	}
+	if s.raw != nil && len(b) <= flushBytes {
+		s.unsent = b
+		err := s.raw.Write(s.onWritable)
+		if b, s.unsent = s.unsent, nil; err != nil || len(b) == 0 {
+			return err
+		}
+	}
 	_, err := s.conn.Write(b)
 	return err
+}
+
+// writeDescriptor sends what the socket takes at once. Waiting for room, and
+// reporting a failure, are left to the ordinary write that follows.
+func (s *sender) writeDescriptor(fd uintptr) bool {
+	if n, err := transmit(fd, s.unsent); err == nil {
+		s.unsent = s.unsent[n:]
+	}
+	return true
 }
 
 // allowTime sets a deadline for writing n bytes, with some slack so that a
