@@ -20,8 +20,8 @@ const (
 	timeWidth   = 12 // timestamp, relative offset
 )
 
-// ErrDamaged means that an index file does not hold what was written to it.
-var ErrDamaged = errors.New("damaged index")
+// errDamaged means that an index file does not hold what was written to it.
+var errDamaged = errors.New("damaged index")
 
 // Store is where index files live.
 type Store struct {

@@ -133,7 +133,7 @@ func TestDamagedFilesAreNotUsed(t *testing.T) {
 			for _, bad := range [][]byte{flipped, good[:pos]} {
 				mustSucceed(t, vfs.WriteFile(store.FS, name, bad))
 				again := store.Open("/s", filesBase, x.State())
-				if err := lookUpBatch(again, 4); !errors.Is(err, ErrDamaged) || !errors.Is(again.Verify(), ErrDamaged) {
+				if err := lookUpBatch(again, 4); !errors.Is(err, errDamaged) || !errors.Is(again.Verify(), errDamaged) {
 					t.Fatalf("damage at byte %d of %s gave %v", pos, name, err)
 				}
 				again.Close()
@@ -148,7 +148,7 @@ func TestDamagedFilesAreNotUsed(t *testing.T) {
 	mustSucceed(t, err)
 	_, err = f.WriteAt([]byte{1}, 5*timeWidth+7)
 	mustSucceed(t, errors.Join(err, f.Close()))
-	if _, err := x.Since(4); !errors.Is(err, ErrDamaged) {
+	if _, err := x.Since(4); !errors.Is(err, errDamaged) {
 		t.Errorf("a time index that changed while mapped gave %v", err)
 	}
 }

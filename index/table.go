@@ -157,7 +157,7 @@ func (t *table) load(s *mappingSlot, want Extent) error {
 	}
 	need := want.Entries * t.width
 	if size < int64(need) {
-		return fmt.Errorf("%w: %s has %d bytes, not %d", ErrDamaged, t.name, size, need)
+		return fmt.Errorf("%w: %s has %d bytes, not %d", errDamaged, t.name, size, need)
 	}
 	mapping, err := f.Map(need, false)
 	if err != nil {
@@ -165,7 +165,7 @@ func (t *table) load(s *mappingSlot, want Extent) error {
 	}
 	s.mapping = mapping
 	if s.checked.extend(mapping.Bytes()[s.checked.Entries*t.width:need], t.width) != want {
-		return fmt.Errorf("%w: %s fails its checksum", ErrDamaged, t.name)
+		return fmt.Errorf("%w: %s fails its checksum", errDamaged, t.name)
 	}
 	s.checked, s.layer = want, growLayer(s.layer, mapping.Bytes()[:need], t.width)
 	return nil

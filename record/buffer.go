@@ -3,6 +3,8 @@ package record
 import (
 	"math/bits"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // Pooled buffers come in the powers of two between these sizes, in bytes.
@@ -13,15 +15,22 @@ const (
 
 var pools [9]sync.Pool // Of *[]byte.
 
-// largeTurn is held while a brief user has a buffer too large for the pools, so
-// that the memory for those does not grow with the number of producers.
-var largeTurn sync.Mutex
+// These two keep the memory for batches that are too large for the pools from
+// growing with the number of producers and readers.
+var (
+	// largeTurn is held to decompress such a batch, and never while a caller's code runs.
+	largeTurn sync.Mutex
+	// largeRoom counts the bytes that readers keep past their turn. Nobody waits
+	// for it, because a reader may pause for as long as it likes.
+	largeRoom = semaphore.NewWeighted(maxDecompressedBytes)
+)
 
 // buffer is scratch memory, or a view of the caller's. Its data is invalid after release.
 type buffer struct {
 	data    []byte
 	pooled  *[]byte
 	hasTurn bool
+	room    int64 // Its share of largeRoom.
 }
 
 func poolFor(size int) int { return bits.Len(uint(max(size, 1)-1) / minPooledBytes) }
@@ -45,5 +54,8 @@ func (b buffer) release() {
 	}
 	if b.hasTurn {
 		largeTurn.Unlock()
+	}
+	if b.room > 0 {
+		largeRoom.Release(b.room)
 	}
 }

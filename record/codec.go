@@ -7,9 +7,9 @@ import (
 	"io"
 )
 
-// MaxDecompressedBytes bounds the records of a compressed batch. A batch that
+// maxDecompressedBytes bounds the records of a compressed batch. A batch that
 // holds more is refused with [ErrTooLarge] before that much is allocated.
-const MaxDecompressedBytes = 64 << 20
+const maxDecompressedBytes = 64 << 20
 
 // Codec is a way to compress the records of a batch.
 type Codec uint8
@@ -38,7 +38,7 @@ type coder interface {
 	// decode decompresses src into the empty dst, or fails with errNoRoom.
 	decode(dst, src []byte) ([]byte, error)
 	// measure returns the decompressed size without holding the output. It may
-	// stop counting above MaxDecompressedBytes.
+	// stop counting above maxDecompressedBytes.
 	measure(src []byte) (int64, error)
 }
 
@@ -46,7 +46,7 @@ var (
 	coders = [...]coder{Gzip: gzipCoder{}, Snappy: snappyCoder{}, LZ4: lz4Coder{}, Zstd: zstdCoder{}}
 
 	errNoRoom   = errors.New("more data than expected")
-	errTooLarge = fmt.Errorf("%w: compressed records may hold at most %d MiB", ErrTooLarge, MaxDecompressedBytes>>20)
+	errTooLarge = fmt.Errorf("%w: compressed records may hold at most %d MiB", ErrTooLarge, maxDecompressedBytes>>20)
 )
 
 func compress(codec Codec, src []byte) (buffer, error) {
@@ -55,7 +55,7 @@ func compress(codec Codec, src []byte) (buffer, error) {
 		return buffer{data: src}, nil
 	case codec > Zstd:
 		return buffer{}, fmt.Errorf("%w: %d", ErrCodec, codec)
-	case len(src) > MaxDecompressedBytes:
+	case len(src) > maxDecompressedBytes:
 		return buffer{}, errTooLarge
 	}
 	buf := newBuffer(len(src))
@@ -67,17 +67,8 @@ func compress(codec Codec, src []byte) (buffer, error) {
 	return buf, nil
 }
 
-// decompress returns the records that src holds.
-func decompress(codec Codec, src []byte) (buffer, error) {
-	buf, err := decompressSmall(codec, src)
-	if errors.Is(err, errNoRoom) {
-		return decompressLarge(codec, src)
-	}
-	return buf, err
-}
-
-// decompressBriefly is decompress for a caller that waits for nothing before
-// it releases the buffer. Such callers take turns at large batches.
+// decompressBriefly returns the records that src holds, to a caller that waits
+// for nothing before it releases the buffer. Such callers take turns at large batches.
 func decompressBriefly(codec Codec, src []byte) (buffer, error) {
 	buf, err := decompressSmall(codec, src)
 	if !errors.Is(err, errNoRoom) {
@@ -122,7 +113,7 @@ func decompressSmall(codec Codec, src []byte) (buffer, error) {
 // decompressLarge counts the output before it allocates room for it.
 func decompressLarge(codec Codec, src []byte) (buffer, error) {
 	size, err := coders[codec].measure(src)
-	if size > MaxDecompressedBytes {
+	if size > maxDecompressedBytes {
 		return buffer{}, errTooLarge
 	}
 	if err != nil {
@@ -163,7 +154,7 @@ func readInto(dst []byte, r io.Reader) ([]byte, error) {
 
 // countBytes implements measure for a decompressing reader.
 func countBytes(r io.Reader) (int64, error) {
-	return io.Copy(io.Discard, io.LimitReader(r, MaxDecompressedBytes+1))
+	return io.Copy(io.Discard, io.LimitReader(r, maxDecompressedBytes+1))
 }
 
 // compressor is a reusable compressing writer.

@@ -104,7 +104,7 @@ func TestBatchesAroundEveryBufferSize(t *testing.T) {
 }
 
 func TestDecompressedSizeIsLimitedBeforeMemoryIsSpent(t *testing.T) {
-	zeros := make([]byte, MaxDecompressedBytes+1)
+	zeros := make([]byte, maxDecompressedBytes+1)
 	bombs := []Batch{withPayload(t, Snappy, 1, binary.AppendUvarint(nil, 1<<30))}
 	for _, codec := range allCodecs[1:] {
 		bombs = append(bombs, withPayload(t, codec, 1, must(coders[codec].encode(nil, zeros))))
@@ -112,13 +112,13 @@ func TestDecompressedSizeIsLimitedBeforeMemoryIsSpent(t *testing.T) {
 	for _, b := range bombs {
 		var err error
 		spent := allocated(func() { _, err = Admit(b, lenient) })
-		if !errors.Is(err, ErrTooLarge) || spent > MaxDecompressedBytes/4 {
+		if !errors.Is(err, ErrTooLarge) || spent > maxDecompressedBytes/4 {
 			t.Errorf("%v: error %v after allocating %d bytes", b.Codec(), err, spent)
 		}
 	}
-	liar := withPayload(t, Snappy, 1, binary.AppendUvarint(nil, MaxDecompressedBytes))
+	liar := withPayload(t, Snappy, 1, binary.AppendUvarint(nil, maxDecompressedBytes))
 	var err error
-	if spent := allocated(func() { _, err = Admit(liar, lenient) }); !errors.Is(err, ErrInvalid) || spent > MaxDecompressedBytes/4 {
+	if spent := allocated(func() { _, err = Admit(liar, lenient) }); !errors.Is(err, ErrInvalid) || spent > maxDecompressedBytes/4 {
 		t.Errorf("a false size: error %v after allocating %d bytes", err, spent)
 	}
 	if _, err := compress(Zstd, zeros); !errors.Is(err, ErrTooLarge) {

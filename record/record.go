@@ -53,6 +53,10 @@ const noTimestamp = -1
 // Records verifies the batch and yields its records. Their slices are valid
 // until the next iteration and must not be changed. An error ends the sequence.
 // A control batch yields nothing.
+//
+// The caller may pause between records, and no other waits for it. All callers
+// together keep at most 64 MiB of decompressed records, and
+// beyond that each keeps 4 MiB, or the record that it is at if that is larger.
 func (b Batch) Records() iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		err := b.each(func(r Record, _ []byte) bool { return yield(r, nil) })
@@ -67,16 +71,22 @@ func (b Batch) each(visit func(r Record, encoded []byte) bool) error {
 	if err := b.Verify(); err != nil || b.Control() || b.Count() == 0 {
 		return err
 	}
-	plain, err := decompress(b.Codec(), b[HeaderSize:])
+	plain := window{codec: b.Codec(), src: b[HeaderSize:]}
+	defer plain.release()
+	data, err := plain.first()
 	if err != nil {
 		return err
 	}
-	defer plain.release()
 
-	data, previous := plain.data, int64(-1)
+	previous := int64(-1)
 	var f fields
 	var headers []Header
 	for i := range b.Count() {
+		if len(data) == 0 && plain.beyond > 0 {
+			if data, err = plain.next(); err != nil {
+				return err
+			}
+		}
 		n := f.parse(data)
 		if n == 0 || f.offsetDelta <= previous || f.offsetDelta > int64(b.lastOffsetDelta()) {
 			return fmt.Errorf("%w: record %d of the batch at offset %d is malformed", ErrInvalid, i, b.BaseOffset())
@@ -101,8 +111,8 @@ func (b Batch) each(visit func(r Record, encoded []byte) bool) error {
 		}
 		data = data[n:]
 	}
-	if len(data) > 0 {
-		return fmt.Errorf("%w: %d bytes follow the last record of the batch at offset %d", ErrInvalid, len(data), b.BaseOffset())
+	if extra := len(data) + plain.beyond; extra > 0 {
+		return fmt.Errorf("%w: %d bytes follow the last record of the batch at offset %d", ErrInvalid, extra, b.BaseOffset())
 	}
 	return nil
 }

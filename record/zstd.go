@@ -53,14 +53,14 @@ func (zstdCoder) decode(dst, src []byte) ([]byte, error) {
 
 func (zstdCoder) measure(src []byte) (int64, error) {
 	r, err := zstd.NewReader(bytes.NewReader(src),
-		zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxDecompressedBytes))
+		zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxDecompressedBytes))
 	if err != nil {
 		return 0, err
 	}
 	defer r.Close()
 	size, err := countBytes(r)
 	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		return MaxDecompressedBytes + 1, nil // The window alone would take more than the limit.
+		return maxDecompressedBytes + 1, nil // The window alone would take more than the limit.
 	}
 	return size, err
 }
