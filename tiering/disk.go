@@ -3,12 +3,17 @@ package tiering
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
+	"github.com/tierlog/tierlog/internal/vfs"
 )
 
 const (
@@ -29,16 +34,67 @@ type diskGuard struct {
 	aside atomic.Int64
 	// squeezed is set when the volume itself has refused a write.
 	squeezed atomic.Bool
+	// idle is the sum of idleDirs.
+	idle atomic.Int64
+
+	mu sync.Mutex
+	// idleDirs has the footprints of directories that await a restore. Their
+	// logs are not open, so used leaves them out.
+	idleDirs map[string]int64
 }
 
 func newDiskGuard(m *Manager, limit int64) *diskGuard {
-	return &diskGuard{m: m, limit: limit, wake: newSignal()}
+	return &diskGuard{m: m, limit: limit, wake: newSignal(), idleDirs: map[string]int64{}}
+}
+
+// Footprint returns how much of the disk limit the files under dir take: none if
+// it is missing. A partition's bookkeeping does not count while its log is open,
+// so it does not here: setting a directory aside must not break the limit.
+func Footprint(fsys vfs.FS, dir string) (total int64, err error) {
+	entries, err := fsys.List(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return 0, err
+	}
+	for _, e := range entries {
+		switch {
+		case e.Dir:
+			bytes, err := Footprint(fsys, filepath.Join(dir, e.Name))
+			if err != nil {
+				return 0, err
+			}
+			total += bytes
+		case !hot.IsBookkeeping(e.Name) && e.Name != shippedFile && e.Name != tieredFile:
+			total += e.Size
+		}
+	}
+	return total, nil
+}
+
+// CountIdle keeps room for a partition's directory, as it is now, until its log
+// has opened it for good. It is called again once the directory is removed.
+func (m *Manager) CountIdle(dir string) error {
+	bytes, err := Footprint(m.o.FS, dir)
+	if err == nil {
+		m.disk.setIdle(dir, bytes)
+	}
+	return err
+}
+
+func (g *diskGuard) setIdle(dir string, bytes int64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.idle.Add(bytes - g.idleDirs[dir])
+	if g.idleDirs[dir] = bytes; bytes == 0 {
+		delete(g.idleDirs, dir)
+	}
 }
 
 func (g *diskGuard) used() int64 { return g.m.shared.Used.Load() }
 
-// mark returns a percentage of the room that segments have.
-func (g *diskGuard) mark(percent int64) int64 { return max(0, g.limit-g.aside.Load()) * percent / 100 }
+// mark returns a percentage of the room that the segments of open logs have.
+func (g *diskGuard) mark(percent int64) int64 {
+	return max(0, g.limit-g.idle.Load()-g.aside.Load()) * percent / 100
+}
 
 func (g *diskGuard) pressed() bool { return g.used() > g.mark(diskHighMark) }
 
@@ -54,8 +110,8 @@ func (g *diskGuard) admit(ctx context.Context, size int64) error {
 	}
 	g.wake.send()
 	for deadline := time.Now().Add(roomPatience); g.used()+size > g.mark(100); {
-		if size > g.mark(100) || time.Now().After(deadline) {
-			return fmt.Errorf("%w: of %d bytes, segments take %d and %d are set aside", ErrDiskFull, g.limit, g.used(), g.aside.Load())
+		if size > g.limit-g.aside.Load() || time.Now().After(deadline) {
+			return fmt.Errorf("%w: of %d bytes, segments take %d and %d are set aside", ErrDiskFull, g.limit, g.used()+g.idle.Load(), g.aside.Load())
 		}
 		if g.used() <= g.mark(diskHighMark) {
 			g.squeeze() // an append so large that the usual marks leave no room for it

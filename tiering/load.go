@@ -195,6 +195,11 @@ func (l *Log) openLocal() (*hot.Log, error) {
 	})
 }
 
+// closeLocal closes a directory that cannot serve yet, and keeps its room.
+func (l *Log) closeLocal(local *hot.Log) error {
+	return errors.Join(l.m.CountIdle(l.dir), local.Close())
+}
+
 // openCurrent opens the directory, and lets it serve if it is current.
 func (l *Log) openCurrent() error {
 	local, err := l.openLocal()
@@ -209,8 +214,9 @@ func (l *Log) openCurrent() error {
 		err = local.SetTenure(-mark)
 	}
 	if err != nil || local.Tenure() != mark {
-		return errors.Join(err, local.Close())
+		return errors.Join(err, l.closeLocal(local))
 	}
+	l.m.disk.setIdle(l.dir, 0)
 	l.loadWatermarks()
 	raise(&l.exposed, l.tailEnd())
 	if b := local.Bounds(); b.End > b.Start {

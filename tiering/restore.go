@@ -79,7 +79,7 @@ func (l *Log) reconcile(view *manifest.View) error {
 			return err
 		}
 		if err := l.setAsideStrays(runs, h); err != nil {
-			return errors.Join(err, local.Close())
+			return errors.Join(err, l.closeLocal(local))
 		}
 		defer l.publish(local)
 	} else if agreed := h.agreedEnd(local); agreed < h.end {
@@ -142,10 +142,11 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 	if !ours && b.LogStart > h.logStart {
 		// Its log start never reached the bucket, and would hide another writer's records.
 		l.logger().Warn("a directory from before a takeover was set aside", "into", l.asideDir)
-		if err := errors.Join(local.Close(), SetAside(l.m.o.FS, l.dir, l.asideDir)); err != nil {
+		bytes, err := Footprint(l.m.o.FS, l.dir)
+		if err := errors.Join(err, l.closeLocal(local), SetAside(l.m.o.FS, l.dir, l.asideDir)); err != nil {
 			return nil, err
 		}
-		l.m.disk.aside.Add(b.Bytes)
+		l.m.disk.aside.Add(bytes)
 		return l.restore(h)
 	}
 	// Records beyond the bucket's end stay only if no other writer has shown readers a log without them.
@@ -156,6 +157,11 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 		l.logger().Warn("records that diverged from the bucket were set aside", "from", agreed, "to", b.End, "into", l.asideDir)
 		err = local.Truncate(agreed)
 		l.m.disk.aside.Add(b.Bytes - local.Bounds().Bytes)
+	}
+	l.m.disk.setIdle(l.dir, 0)
+	// The guard evicts only from logs that serve, and this one may need the room to get there.
+	if err == nil && l.m.disk.pressed() {
+		err = local.Evict(h.view.End)
 	}
 	if err == nil {
 		err = l.replay(local, h)
@@ -170,7 +176,7 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 		err = errors.Join(local.SetLogStart(h.logStart), local.SetTenure(mark))
 	}
 	if err != nil {
-		return nil, errors.Join(err, local.Close())
+		return nil, errors.Join(err, l.closeLocal(local))
 	}
 	return local, nil
 }

@@ -212,22 +212,12 @@ func (d *disks) placer(topics []*Topic) func() string {
 
 // asideBytes measures what has been set aside.
 func (d *disks) asideBytes() (total int64, err error) {
-	var pending []string
 	for _, dir := range d.dirs {
-		pending = append(pending, filepath.Join(dir, asideDirName))
-	}
-	for ; len(pending) > 0; pending = pending[1:] {
-		entries, err := d.fs.List(pending[0])
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		bytes, err := tiering.Footprint(d.fs, filepath.Join(dir, asideDirName))
+		if err != nil {
 			return 0, err
 		}
-		for _, entry := range entries {
-			if entry.Dir {
-				pending = append(pending, filepath.Join(pending[0], entry.Name))
-			} else {
-				total += entry.Size
-			}
-		}
+		total += bytes
 	}
 	return total, nil
 }

@@ -36,6 +36,8 @@ type claimant struct {
 	lease     *manifest.Lease
 	inherited bool
 	store     *manifest.Store
+	// adopted is set if the bucket is ahead of the disk, as after a takeover.
+	adopted bool
 }
 
 func (e *Engine) startWriter(ctx context.Context) error {
@@ -62,7 +64,7 @@ func (e *Engine) startWriter(ctx context.Context) error {
 	if c.store != nil {
 		e.manager.Start()
 	}
-	if err := e.loadTopics(); err != nil {
+	if err := e.loadTopics(c.adopted); err != nil {
 		return err
 	}
 	e.every(e.o.CheckInterval, "checking the data directories", e.tendDisks)
@@ -198,7 +200,7 @@ func (c *claimant) connect(ctx context.Context) error {
 	}
 	e.catalog.publish(claimed)
 	e.epoch.Store(node.Epoch)
-	c.store = store
+	c.store, c.adopted = store, adopted
 	return nil
 }
 

@@ -54,10 +54,22 @@ type locator func(name string) (dataDir string, origin tiering.Origin)
 func partitionName(topic string, n int32) string { return fmt.Sprintf("%s-%d", topic, n) }
 
 // loadTopics opens the journal's topics, and applies those that the configuration declares.
-func (e *Engine) loadTopics() error {
+// With outdated, the directories are expected to need a restore.
+func (e *Engine) loadTopics(outdated bool) error {
 	catalog := e.catalog.snapshot().Catalog
 	found, err := e.disks.scan(catalog)
 	if err != nil {
+		return err
+	}
+	// A log starts to restore as soon as it is opened, and must know what room there is.
+	if outdated {
+		for name, dataDir := range found {
+			if err := e.manager.CountIdle(filepath.Join(dataDir, name)); err != nil {
+				return err
+			}
+		}
+	}
+	if err := e.countAside(); err != nil {
 		return err
 	}
 	err = e.apply(catalog, func(name string) (string, tiering.Origin) {
@@ -69,19 +81,25 @@ func (e *Engine) loadTopics() error {
 	if err != nil {
 		return err
 	}
-	if err := e.tendDisks(context.Background()); err != nil {
+	if err := e.disks.keepBallast(len(e.Topics())); err != nil {
 		return err
 	}
 	return e.declareTopics()
 }
 
 func (e *Engine) tendDisks(context.Context) error {
-	bytes, err := e.disks.asideBytes()
-	if err != nil {
+	if err := e.countAside(); err != nil {
 		return err
 	}
-	e.manager.CountAside(bytes)
 	return e.disks.keepBallast(len(e.Topics()))
+}
+
+func (e *Engine) countAside() error {
+	bytes, err := e.disks.asideBytes()
+	if err == nil {
+		e.manager.CountAside(bytes)
+	}
+	return err
 }
 
 // apply makes the node's topics those of a catalog. Calls must not overlap.
@@ -159,7 +177,8 @@ func (e *Engine) removeTopic(t *Topic) error {
 	}
 	var errs []error
 	for n, dataDir := range t.dataDirs {
-		errs = append(errs, e.disks.discard(dataDir, partitionName(t.Name, int32(n))))
+		name := partitionName(t.Name, int32(n))
+		errs = append(errs, e.disks.discard(dataDir, name), e.manager.CountIdle(filepath.Join(dataDir, name)))
 	}
 	return errors.Join(append(errs, e.disks.emptyTrash())...)
 }
