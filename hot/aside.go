@@ -14,15 +14,11 @@ const maxAsidePrefix = 200
 
 // SetAside copies the segment with this base to the aside directory. The segment stays in the log.
 func (l *Log) SetAside(base int64) error {
-	list := l.list()
-	i := holding(list, base)
-	if i < 0 {
-		return ErrEvicted
+	list, err := l.listThrough(base)
+	if err != nil {
+		return err
 	}
-	if list[i].base != base {
-		return fmt.Errorf("%s: no segment begins at offset %d", l.dir, base)
-	}
-	return l.setAsideFrom(list[i], border{offset: base})
+	return l.setAsideFrom(list[len(list)-1], border{offset: base})
 }
 
 // setAsideFrom keeps a copy of a segment's bytes from a border on.

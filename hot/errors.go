@@ -24,8 +24,8 @@ var (
 	ErrBackwards = errors.New("write is behind the log")
 	// ErrFormat means that a directory was written in a format that this version cannot use.
 	ErrFormat = errors.New("unsupported format")
-	// ErrOtherTopic means that a directory belongs to a topic with another id.
-	ErrOtherTopic = errors.New("directory belongs to another topic")
+
+	errOtherTopic = errors.New("directory belongs to another topic")
 )
 
 // DamageError says that the offsets [Base, End) cannot be read, because File is

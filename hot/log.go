@@ -246,6 +246,19 @@ func (l *Log) warn(msg string, err error) {
 
 func (l *Log) list() []*segment { return *l.segments.Load() }
 
+// listThrough returns the segments up to and including the one that begins at base.
+func (l *Log) listThrough(base int64) ([]*segment, error) {
+	list := l.list()
+	i := holding(list, base)
+	if i < 0 {
+		return nil, ErrEvicted
+	}
+	if list[i].base != base {
+		return nil, fmt.Errorf("%s: no segment begins at offset %d", l.dir, base)
+	}
+	return list[:i+1], nil
+}
+
 func (l *Log) active() *segment {
 	list := l.list()
 	return list[len(list)-1]

@@ -98,7 +98,7 @@ func (r *recovery) loadCheckpoint() (*checkpoint, error) {
 	}
 	r.topicID = cmp.Or(r.topicID, id)
 	if id != [16]byte{} && id != r.topicID {
-		return nil, fmt.Errorf("%w: its id is %x, not %x", ErrOtherTopic, id, r.topicID)
+		return nil, fmt.Errorf("%w: its id is %x, not %x", errOtherTopic, id, r.topicID)
 	}
 	return c, nil
 }

@@ -348,7 +348,7 @@ func TestDirectoryWithoutACheckpoint(t *testing.T) {
 	check(t, f.Close())
 
 	_, err = Open(testDir, Options{Shared: newShared(f.disk, 3), TopicID: [16]byte{1}})
-	refused(t, err, ErrOtherTopic)
+	refused(t, err, errOtherTopic)
 	_, err = TopicID(f.disk, "/data/absent-0")
 	refused(t, err, fs.ErrNotExist)
 

@@ -97,16 +97,12 @@ func (l *Log) saveSnapshot(s *segment, data []byte) error {
 // Producers returns the state of the idempotent producers at end, which must be
 // the base of a segment, as a Kafka snapshot. It is nil if there are none.
 func (l *Log) Producers(end int64) ([]byte, error) {
-	list := l.list()
-	i := holding(list, end)
-	if i < 0 {
-		return nil, ErrEvicted
+	list, err := l.listThrough(end)
+	if err != nil {
+		return nil, err
 	}
-	if list[i].base != end {
-		return nil, fmt.Errorf("%s: offset %d is not the border of a segment", l.dir, end)
-	}
-	data, err := l.snapshotAt(list[:i+1])
-	return data, l.gone(list[i], err)
+	data, err := l.snapshotAt(list)
+	return data, l.gone(list[len(list)-1], err)
 }
 
 // snapshotAt returns the producers at the base of the last of list. A snapshot
