@@ -24,7 +24,10 @@ func FuzzSegmentSections(f *testing.F) {
 	if err != nil {
 		f.Fatal(err)
 	}
-	frame := bytes.Join(slices.Collect(rawFrame(batch)), nil)
+	var frame []byte
+	for head, block := range rawFrame(batch) {
+		frame = slices.Concat(frame, head, block)
+	}
 	size := int64(len(frame))
 	table := (&chunkTable{
 		head:   tableHead{Range: Range{0, 9}},

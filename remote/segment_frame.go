@@ -32,17 +32,21 @@ func rawFrameBytes(logBytes int64) int64 {
 	return int64(rawFrameHead) + blocks*rawBlockHead + logBytes
 }
 
-// rawFrame yields the pieces of a zstd frame that holds log uncompressed.
-func rawFrame(log []byte) iter.Seq[[]byte] {
-	return func(yield func([]byte) bool) {
-		ok := yield(binary.LittleEndian.AppendUint32([]byte(rawFrameStart), uint32(len(log))))
-		for rest := log; ok && len(rest) > 0; {
+// rawFrame yields a zstd frame that holds log uncompressed, as each block of the
+// log and the header that goes before it.
+func rawFrame(log []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(head, block []byte) bool) {
+		head := binary.LittleEndian.AppendUint32([]byte(rawFrameStart), uint32(len(log)))
+		for rest := log; len(rest) > 0; head = head[:0] {
 			n := min(len(rest), rawBlockBytes)
-			head := uint32(n) << 3
+			size := uint32(n) << 3
 			if n == len(rest) {
-				head |= 1 // the last block
+				size |= 1 // the last block
 			}
-			ok = yield(binary.LittleEndian.AppendUint32(nil, head)[:rawBlockHead]) && yield(rest[:n])
+			head = binary.LittleEndian.AppendUint32(head, size)[:len(head)+rawBlockHead]
+			if !yield(head, rest[:n]) {
+				return
+			}
 			rest = rest[n:]
 		}
 	}

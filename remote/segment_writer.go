@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 
 	"github.com/tierlog/tierlog/index"
 	"github.com/tierlog/tierlog/record"
@@ -25,6 +26,11 @@ type WriterOptions struct {
 	Raw bool
 	// IndexInterval is index.interval.bytes. Zero means Kafka's default.
 	IndexInterval int64
+	// Source, if set, holds the first batches that will be added, back to back.
+	// Chunks that stay uncompressed are then read from it again as they are sent,
+	// in place of waiting in memory, and the upload fails if they differ. It is
+	// read concurrently, until Finish or Abort returns.
+	Source *io.SectionReader
 }
 
 // Trailer is what an object says about itself that its batches do not.
@@ -118,6 +124,9 @@ func (w *SegmentWriter) AddDamage(base, end int64) {
 		w.segment.Damaged = true
 	}
 }
+
+// ForgetSource says that the batches from here on are not those in the Source.
+func (w *SegmentWriter) ForgetSource() { w.options.Source = nil }
 
 // LogBytes returns the size of the batches added so far.
 func (w *SegmentWriter) LogBytes() int64 { return w.segment.LogBytes }
@@ -218,18 +227,30 @@ func (w *SegmentWriter) closeChunk() {
 	}
 	c := w.open
 	c.Frame.At, c.LogBytes, c.Raw = w.segment.Size, uint32(len(w.log)), frame == nil
-	write := func(piece []byte) bool {
+	write := func(piece []byte, from origin) {
 		c.CRC = crc32.Update(c.CRC, segmentCRC, piece)
-		c.Frame.Bytes += w.write(piece).Bytes
-		return w.err == nil
+		c.Frame.Bytes += w.write(piece, from).Bytes
 	}
 	if c.Raw {
-		rawFrame(w.log)(write)
+		from := w.originOfChunk()
+		for head, block := range rawFrame(w.log) {
+			write(head, origin{})
+			write(block, from)
+			from = from.plus(len(block))
+		}
 	} else {
-		write(frame)
+		write(frame, origin{})
 	}
 	w.table.chunks = append(w.table.chunks, c)
 	w.log, w.compressed = w.log[:0], 0
+}
+
+func (w *SegmentWriter) originOfChunk() origin {
+	source, end := w.options.Source, w.segment.LogBytes
+	if source == nil || end > source.Size() {
+		return origin{}
+	}
+	return origin{source, end - int64(len(w.log))}
 }
 
 func (w *SegmentWriter) writeSection(tag string, payload []byte) extent {
@@ -237,13 +258,13 @@ func (w *SegmentWriter) writeSection(tag string, payload []byte) extent {
 		w.fail(fmt.Errorf("section %s of %d bytes is over the limit of %d", tag, len(payload), maxSectionBytes))
 		return extent{}
 	}
-	return w.write(encodeSection(tag, payload))
+	return w.write(encodeSection(tag, payload), origin{})
 }
 
-func (w *SegmentWriter) write(b []byte) extent {
+func (w *SegmentWriter) write(b []byte, from origin) extent {
 	e := extent{w.segment.Size, int64(len(b))}
 	if w.err == nil {
-		_, err := w.upload.Write(b)
+		_, err := w.upload.write(b, from)
 		w.fail(err)
 		w.segment.Size = e.end()
 	}

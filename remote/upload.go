@@ -9,14 +9,20 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
-	// uploadPartBytes is the least that S3 accepts. All parts but the last are
-	// this size, because some stores insist on equal parts.
-	uploadPartBytes = 5 << 20
-	// uploadBuffers bounds the parts that one upload holds, filling or in flight.
-	uploadBuffers = 4
+	// The first part ends once it has minPartBytes in memory, which is the least
+	// that S3 accepts, or maxPartBytes in all. The others but the last take its
+	// size, because some stores insist on equal parts.
+	minPartBytes = 5 << 20
+	maxPartBytes = 16 << 20
+	// partsAtOnce bounds the parts that one upload holds, filling or in flight.
+	partsAtOnce = 4
+	// uploadMemoryBytes bounds their memory, and has room for any one part.
+	uploadMemoryBytes = partsAtOnce * minPartBytes
 	// maxUploadParts is S3's limit.
 	maxUploadParts = 10_000
 	// abortTimeout bounds the clean-up of a failed upload, which may be holding
@@ -34,12 +40,13 @@ type Upload struct {
 	ctx    context.Context
 	fail   context.CancelCauseFunc // ends ctx with the first error
 
-	size    int64
-	filling *uploadPart
-	sent    []*uploadPart
-	buffers chan struct{} // holds a token for each part in memory
-	senders sync.WaitGroup
-	ended   bool
+	size          int64
+	partBytes     int // the size of a full part
+	filling       *uploadPart
+	sent          []*uploadPart
+	parts, blocks *semaphore.Weighted
+	senders       sync.WaitGroup
+	ended         bool
 
 	started   chan struct{} // closed once multipart is set, or never will be
 	multipart *Multipart
@@ -48,7 +55,10 @@ type Upload struct {
 // Upload begins an object under a key that has never been used. It makes no
 // request yet. If ctx ends, the upload fails.
 func (c *Client) Upload(ctx context.Context, key string) *Upload {
-	u := &Upload{client: c, buffers: make(chan struct{}, uploadBuffers), started: make(chan struct{})}
+	u := &Upload{
+		client: c, partBytes: maxPartBytes, started: make(chan struct{}),
+		parts: semaphore.NewWeighted(partsAtOnce), blocks: semaphore.NewWeighted(uploadMemoryBytes / uploadBlockBytes),
+	}
 	u.ctx, u.fail = context.WithCancelCause(ctx)
 	var err error
 	if u.key, err = c.bucketKey(key); err != nil {
@@ -57,41 +67,56 @@ func (c *Client) Upload(ctx context.Context, key string) *Upload {
 	return u
 }
 
-// Write copies p into the object. It waits while all buffers are in flight.
-func (u *Upload) Write(p []byte) (int, error) {
+// Write copies p into the object. It waits while too much is in flight.
+func (u *Upload) Write(p []byte) (int, error) { return u.write(p, origin{}) }
+
+// write is Write for bytes that need no memory if they have an origin. That is
+// read until the upload ends, and must not change.
+func (u *Upload) write(p []byte, from origin) (int, error) {
 	written := 0
 	for u.ctx.Err() == nil && written < len(p) {
-		if u.filling != nil && u.filling.size == uploadPartBytes {
+		if len(u.sent) == 0 && u.filling != nil && u.filling.copied >= minPartBytes {
+			u.partBytes = u.filling.size
+		}
+		if u.filling != nil && u.filling.size == u.partBytes {
 			u.sendPart()
 		}
-		if u.filling == nil && !u.nextPart() {
+		if err := u.makeRoom(from); err != nil {
+			u.fail(err)
 			break
 		}
-		n := u.filling.fill(p[written:])
+		rest := p[written:]
+		n := u.filling.add(rest[:min(len(rest), u.partBytes-u.filling.size)], from.plus(written))
 		written += n
 		u.size += int64(n)
 	}
 	return written, context.Cause(u.ctx)
 }
 
-// nextPart waits for a buffer, and reports false if the upload fails first.
-func (u *Upload) nextPart() bool {
-	if len(u.sent) == maxUploadParts {
-		u.fail(fmt.Errorf("upload %s: larger than %d bytes", u.key, u.size))
-		return false
-	}
-	select {
-	case u.buffers <- struct{}{}:
+// makeRoom waits until there is a part to fill, with the memory that it needs.
+func (u *Upload) makeRoom(from origin) error {
+	if u.filling == nil {
+		if len(u.sent) == maxUploadParts {
+			return fmt.Errorf("upload %s: larger than %d bytes", u.key, u.size)
+		}
+		if err := u.parts.Acquire(u.ctx, 1); err != nil {
+			return err
+		}
 		u.filling = new(uploadPart)
-		return true
-	case <-u.ctx.Done():
-		return false
 	}
+	if u.filling.needsBlock(from) {
+		if err := u.blocks.Acquire(u.ctx, 1); err != nil {
+			return err
+		}
+		u.filling.addBlock(from)
+	}
+	return nil
 }
 
 // sendPart sends the part being filled, in the background.
 func (u *Upload) sendPart() {
 	part, index := u.filling, len(u.sent)
+	pos := u.size - int64(part.size)
 	u.filling, u.sent = nil, append(u.sent, part)
 	u.senders.Go(func() {
 		if index == 0 {
@@ -100,15 +125,15 @@ func (u *Upload) sendPart() {
 		<-u.started
 		r := bucketRequest{op: opPutPart, key: u.key}
 		err := u.client.sendBody(u.ctx, r, part.body(), func(ctx context.Context, body *io.SectionReader) (err error) {
-			p := Part{Number: index + 1, Pos: int64(index) * uploadPartBytes, Body: body}
+			p := Part{Number: index + 1, Pos: pos, Body: body}
 			part.receipt, err = u.client.bucket.PutPart(ctx, *u.multipart, p)
 			return err
 		})
 		if err != nil {
 			u.fail(err)
 		}
-		part.release()
-		<-u.buffers
+		u.blocks.Release(int64(part.release()))
+		u.parts.Release(1)
 	})
 }
 
