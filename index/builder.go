@@ -1,7 +1,6 @@
 package index
 
 import (
-	"encoding/binary"
 	"math"
 
 	"github.com/tierlog/tierlog/record"
@@ -21,15 +20,14 @@ type Builder struct {
 	size      int64 // bytes of log seen
 	indexedAt int64 // position of the last batch that got an entry
 
-	maxTimestamp   int64
-	maxTimestampAt int64 // last offset of the batch that holds maxTimestamp
-	indexedTime    int64 // timestamp of the last time entry
+	peak        Peak
+	indexedTime int64 // timestamp of the last time entry
 }
 
 // NewBuilder returns a Builder for a log whose base offset is base, with an
 // entry whenever more than interval bytes have passed since the last.
 func NewBuilder(base, interval int64) *Builder {
-	return &Builder{base: base, interval: interval, maxTimestamp: -1, indexedTime: -1}
+	return &Builder{base: base, interval: interval, peak: Peak{Timestamp: -1}, indexedTime: -1}
 }
 
 // Add notes the next batch of the log. It needs only the batch's header.
@@ -39,13 +37,12 @@ func (b *Builder) Add(batch record.Batch) {
 	if position > math.MaxInt32 || last-b.base > math.MaxInt32 {
 		return
 	}
-	if ts := batch.MaxTimestamp(); ts > b.maxTimestamp {
-		b.maxTimestamp, b.maxTimestampAt = ts, last
+	if ts := batch.MaxTimestamp(); ts > b.peak.Timestamp {
+		b.peak = Peak{Timestamp: ts, Offset: last}
 	}
-	if position-b.indexedAt > b.interval && len(b.offsets) < 8*maxBuiltEntries {
+	if position-b.indexedAt > b.interval && len(b.offsets) < offsetWidth*maxBuiltEntries {
 		b.indexedAt = position
-		b.offsets = binary.BigEndian.AppendUint32(b.offsets, uint32(last-b.base))
-		b.offsets = binary.BigEndian.AppendUint32(b.offsets, uint32(position))
+		b.offsets = Location{LastOffset: last, Position: position}.appendEntry(b.offsets, b.base)
 		b.indexTime()
 	}
 }
@@ -58,9 +55,8 @@ func (b *Builder) Finish() (offsets, times []byte) {
 }
 
 func (b *Builder) indexTime() {
-	if b.maxTimestamp > b.indexedTime {
-		b.indexedTime = b.maxTimestamp
-		b.times = binary.BigEndian.AppendUint64(b.times, uint64(b.maxTimestamp))
-		b.times = binary.BigEndian.AppendUint32(b.times, uint32(b.maxTimestampAt-b.base))
+	if b.peak.Timestamp > b.indexedTime {
+		b.indexedTime = b.peak.Timestamp
+		b.times = b.peak.appendEntry(b.times, b.base)
 	}
 }

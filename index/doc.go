@@ -6,6 +6,6 @@
 // been checked against it. Entries are written in small steps and read through
 // a bounded set of read-only mappings, so a full disk never faults a mapping.
 //
-// The rest of the package builds the same indexes in memory for segment
-// objects, and the Bloom filters that tell which part of one may hold a key.
+// For segment objects, [Builder] makes the same indexes in memory. [KeyFilters]
+// makes the Bloom filters by which [ChunksWithKey] tells where a key may be.
 package index

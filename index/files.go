@@ -14,12 +14,6 @@ const (
 	TimeSuffix   = ".timeindex"
 )
 
-// Entry widths in bytes.
-const (
-	offsetWidth = 8  // relative offset, position
-	timeWidth   = 12 // timestamp, relative offset
-)
-
 // errDamaged means that an index file does not hold what was written to it.
 var errDamaged = errors.New("damaged index")
 
@@ -28,16 +22,6 @@ type Store struct {
 	FS       vfs.FS
 	Files    *vfs.Pool
 	Mappings *Mappings
-}
-
-// Location says that the batch at Position in a .log file has LastOffset as its last offset.
-type Location struct{ LastOffset, Position int64 }
-
-// Peak is the greatest timestamp up to some point in a segment, with the last
-// offset of the first batch that has it.
-type Peak struct {
-	Timestamp int64 `json:"timestamp"`
-	Offset    int64 `json:"offset"`
 }
 
 // State is what it takes to check a segment's index files and to go on adding
@@ -96,12 +80,10 @@ func (x *Files) Add(at Location, peak Peak, interval int64) bool {
 		return false
 	}
 	var entry [offsetWidth]byte
-	binary.BigEndian.PutUint32(entry[:], uint32(at.LastOffset-x.base))
-	binary.BigEndian.PutUint32(entry[4:], uint32(at.Position))
 	x.offsetCount++
 	x.position = at.Position
 	x.AddPeak(peak)
-	return x.offsets.add(entry[:])
+	return x.offsets.add(at.appendEntry(entry[:0], x.base))
 }
 
 // AddPeak adds a time entry if peak is above the last. Kafka expects a rolled
@@ -111,11 +93,9 @@ func (x *Files) AddPeak(peak Peak) {
 		return
 	}
 	var entry [timeWidth]byte
-	binary.BigEndian.PutUint64(entry[:], uint64(peak.Timestamp))
-	binary.BigEndian.PutUint32(entry[8:], uint32(peak.Offset-x.base))
 	x.timeCount++
 	x.timestamp = peak.Timestamp
-	x.times.add(entry[:])
+	x.times.add(peak.appendEntry(entry[:0], x.base))
 }
 
 // Full reports whether another batch, and then the closing time entry, could take a file past maxBytes.
