@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -50,6 +51,26 @@ func credentialSources(t *testing.T, driver Driver) {
 		})
 		t.Setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", agent.Endpoint)
 		check(t, read(t))
+	})
+	t.Run("RenewedWhenTheStoreSaysExpired", func(t *testing.T) {
+		var issued atomic.Int32
+		agent := mock(t, func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprintf(w, `{"AccessKeyId":"key%d","SecretAccessKey":"secret","Token":"token","Expiration":%q}`, issued.Add(1), expiry)
+		})
+		t.Setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", agent.Endpoint)
+		config := mock(t, func(w http.ResponseWriter, r *http.Request) {
+			if strings.Contains(r.Header.Get("Authorization"), "Credential=key1/") {
+				refuse(w, 400, "ExpiredToken")
+				return
+			}
+			serveObject(w, r)
+		})
+		config.AccessKey, config.SecretKey = "", ""
+		c := client(driver.open(t, config))
+		_, _, err := c.Read(t.Context(), "key")
+		wantError(t, err, remote.ErrDenied)
+		_, _, err = c.Read(t.Context(), "key")
+		check(t, err)
 	})
 	t.Run("WebIdentity", func(t *testing.T) {
 		sts := mock(t, func(w http.ResponseWriter, _ *http.Request) {

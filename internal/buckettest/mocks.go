@@ -30,6 +30,10 @@ func RunMocks(t *testing.T, driver Driver) {
 		{"FailuresInsideADeleteReply", hiddenDeleteFailures},
 		{"ListingsArePagedAndNeverPartial", pagedListings},
 		{"UploadListingsArePaged", pagedUploads},
+		{"ListingsDecodeKeys", encodedListings},
+		{"GatewayPagesAreNotResults", gatewayPages},
+		{"RedirectsAreNotFollowed", redirects},
+		{"RefusedBucketNamesAreNamed", refusedBucketNames},
 		{"ChecksumsCanBeTurnedOff", checksumsOff},
 		{"ConnectionsAreReused", connectionReuse},
 		{"Credentials", credentialSources},
@@ -180,20 +184,24 @@ func pagedListings(t *testing.T, driver Driver) {
 		{"empty", say("")},
 		{"a gateway's page", say("<html><body>Please wait</body></html>")},
 		{"without a token", say(page("b", truncated))},
+		{"the first again", say(page("a", truncated+"<NextContinuationToken>next</NextContinuationToken>"))},
 		{"cancelled", func(_ http.ResponseWriter, r *http.Request) { cancel(); <-r.Context().Done() }},
 	} {
 		var last error
+		entries := 0
 		for _, last = range open(broken.second).List(ctx, "") {
+			if entries++; entries > 3 {
+				break // it goes round in a circle
+			}
 		}
-		if last == nil || errors.Is(last, remote.ErrNotFound) {
-			t.Errorf("a second page that is %s ended the listing with %v", broken.name, last)
-		}
+		wantKind(t, "a second page that is "+broken.name, last, nil)
 	}
 }
 
 func pagedUploads(t *testing.T, driver Driver) {
 	config := mock(t, func(w http.ResponseWriter, r *http.Request) {
-		entries := "<Upload><Key>p/b</Key><UploadId>2</UploadId></Upload><Upload><Key>q/c</Key><UploadId>3</UploadId></Upload>"
+		entries := "<Upload><Key>p/b</Key><UploadId>2</UploadId></Upload><Upload><Key>q/c</Key><UploadId>3</UploadId></Upload>" +
+			"<IsTruncated>false</IsTruncated>"
 		if query := r.URL.Query(); query.Get("key-marker") != "p/a" || query.Get("upload-id-marker") != "1" {
 			entries = "<Upload><Key>p/a</Key><UploadId>1</UploadId></Upload><IsTruncated>true</IsTruncated>" +
 				"<NextKeyMarker>p/a</NextKeyMarker><NextUploadIdMarker>1</NextUploadIdMarker>"
@@ -206,13 +214,21 @@ func pagedUploads(t *testing.T, driver Driver) {
 
 func checksumsOff(t *testing.T, driver Driver) {
 	config := mock(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("X-Amz-Checksum-Crc32c") != "" {
-			refuse(w, 400, "InvalidArgument")
+		for name := range r.Header {
+			if strings.HasPrefix(name, "X-Amz-") && strings.Contains(name, "Checksum") {
+				refuse(w, 400, "InvalidArgument")
+				return
+			}
+		}
+		if r.URL.Query().Has("delete") {
+			fmt.Fprint(w, "<DeleteResult></DeleteResult>")
 		}
 	})
 	wantError(t, upload(t.Context(), client(driver.open(t, config)), "key", noise(9)), remote.ErrMisconfigured)
 	t.Setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "WHEN_REQUIRED")
-	check(t, upload(t.Context(), client(driver.open(t, config)), "key", noise(9)))
+	c := client(driver.open(t, config))
+	check(t, upload(t.Context(), c, "key", noise(9)))
+	check(t, c.Delete(t.Context(), "key"))
 }
 
 // connectionReuse sends its requests in waves. Between two, every connection is

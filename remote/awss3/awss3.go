@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
@@ -62,6 +63,11 @@ func New(ctx context.Context, c remote.S3Config) (*Bucket, error) {
 	b.client = s3.NewFromConfig(shared, func(o *s3.Options) {
 		o.BaseEndpoint = cmp.Or(optional(target.Endpoint), o.BaseEndpoint)
 		o.UsePathStyle = o.BaseEndpoint != nil
+		o.HTTPClient = &http.Client{
+			Transport: shared.HTTPClient.(*awshttp.BuildableClient).GetTransport(), // with AWS_CA_BUNDLE applied
+			// The SDK would follow a 307, to another host without the signature.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		}
 		o.Credentials = requiredCredentials{o.Credentials}
 		o.Retryer, o.RetryMaxAttempts = aws.NopRetryer{}, 0
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
@@ -83,6 +89,13 @@ func (r requiredCredentials) Retrieve(ctx context.Context) (aws.Credentials, err
 		err = s3wire.NoCredentials(err)
 	}
 	return found, err
+}
+
+// InvalidateCredentials is how the SDK drops credentials that the store calls expired.
+func (r requiredCredentials) InvalidateCredentials(rejected aws.Credentials) {
+	if cache, ok := r.chain.(*aws.CredentialsCache); ok {
+		cache.InvalidateCredentials(rejected)
+	}
 }
 
 // unsignedPayload skips the SHA-256 that the SDK takes of a body sent over HTTP.

@@ -26,7 +26,10 @@ func (b *Bucket) StartUpload(ctx context.Context, key string) (remote.Multipart,
 	if err != nil {
 		return remote.Multipart{}, translate(err)
 	}
-	return remote.Multipart{Key: key, ID: aws.ToString(out.UploadId)}, nil
+	if aws.ToString(out.UploadId) == "" {
+		return remote.Multipart{}, s3wire.ErrNoResult
+	}
+	return remote.Multipart{Key: key, ID: *out.UploadId}, nil
 }
 
 // PutPart implements [remote.Bucket].
@@ -52,10 +55,14 @@ func (b *Bucket) FinishUpload(ctx context.Context, m remote.Multipart, receipts 
 		checksum, etag := s3wire.SplitReceipt(receipt)
 		parts[i] = types.CompletedPart{PartNumber: aws.Int32(int32(i + 1)), ETag: &etag, ChecksumCRC32C: optional(checksum)}
 	}
-	_, err := b.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
+	out, err := b.client.CompleteMultipartUpload(ctx, &s3.CompleteMultipartUploadInput{
 		Bucket: &b.target.Bucket, Key: b.name(m.Key), UploadId: &m.ID,
 		MultipartUpload: &types.CompletedMultipartUpload{Parts: parts},
 	})
+	// S3 sends the 200 before it joins the parts, so only the body tells of success.
+	if err == nil && out.ETag == nil && out.Key == nil {
+		return s3wire.ErrNoResult
+	}
 	return translate(err)
 }
 
@@ -75,22 +82,29 @@ func (b *Bucket) ListUploads(ctx context.Context, prefix string) iter.Seq2[remot
 		for {
 			page, err := b.client.ListMultipartUploads(ctx, &s3.ListMultipartUploadsInput{
 				Bucket: &b.target.Bucket, KeyMarker: optional(keyMarker), UploadIdMarker: optional(idMarker),
+				EncodingType: types.EncodingTypeUrl,
 			})
 			if err != nil {
 				yield(remote.Multipart{}, translate(err))
 				return
 			}
 			for _, u := range page.Uploads {
-				key, ok := b.target.Relative(aws.ToString(u.Key), prefix)
+				name, err := listedName(u.Key, page.EncodingType)
+				if err != nil {
+					yield(remote.Multipart{}, err)
+					return
+				}
+				key, ok := b.target.Relative(name, prefix)
 				if ok && !yield(remote.Multipart{Key: key, ID: aws.ToString(u.UploadId)}, nil) {
 					return
 				}
 			}
-			if !aws.ToBool(page.IsTruncated) {
+			if page.IsTruncated != nil && !*page.IsTruncated {
 				return
 			}
-			nextKey, nextID := aws.ToString(page.NextKeyMarker), aws.ToString(page.NextUploadIdMarker)
-			if nextKey+nextID == "" || nextKey == keyMarker && nextID == idMarker {
+			nextKey, err := listedName(page.NextKeyMarker, page.EncodingType)
+			nextID := aws.ToString(page.NextUploadIdMarker)
+			if err != nil || nextKey+nextID == "" || nextKey == keyMarker && nextID == idMarker {
 				yield(remote.Multipart{}, s3wire.ErrNoNextPage)
 				return
 			}

@@ -6,10 +6,12 @@ import (
 	"io"
 	"iter"
 	"net/http"
+	"net/url"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/tierlog/tierlog/internal/s3wire"
@@ -60,7 +62,7 @@ func (b *Bucket) Put(ctx context.Context, key string, body *io.SectionReader, o 
 // List implements [remote.Bucket].
 func (b *Bucket) List(ctx context.Context, prefix string) iter.Seq2[remote.Object, error] {
 	return func(yield func(remote.Object, error) bool) {
-		in := &s3.ListObjectsV2Input{Bucket: &b.target.Bucket, Prefix: b.name(prefix)}
+		in := &s3.ListObjectsV2Input{Bucket: &b.target.Bucket, Prefix: b.name(prefix), EncodingType: types.EncodingTypeUrl}
 		for {
 			page, err := b.client.ListObjectsV2(ctx, in)
 			if err != nil {
@@ -68,7 +70,12 @@ func (b *Bucket) List(ctx context.Context, prefix string) iter.Seq2[remote.Objec
 				return
 			}
 			for _, o := range page.Contents {
-				key, ok := b.target.Relative(aws.ToString(o.Key), prefix)
+				name, err := listedName(o.Key, page.EncodingType)
+				if err != nil {
+					yield(remote.Object{}, err)
+					return
+				}
+				key, ok := b.target.Relative(name, prefix)
 				if ok && !yield(remote.Object{Key: key, Size: aws.ToInt64(o.Size), Modified: aws.ToTime(o.LastModified)}, nil) {
 					return
 				}
@@ -86,6 +93,15 @@ func (b *Bucket) List(ctx context.Context, prefix string) iter.Seq2[remote.Objec
 	}
 }
 
+// listedName decodes a name, which the SDK leaves to its caller. Listings ask for
+// encoded names because one that XML cannot carry would fail its whole page.
+func listedName(name *string, encoding types.EncodingType) (string, error) {
+	if encoding == types.EncodingTypeUrl {
+		return url.QueryUnescape(aws.ToString(name))
+	}
+	return aws.ToString(name), nil
+}
+
 // Delete implements [remote.Bucket].
 func (b *Bucket) Delete(ctx context.Context, keys []string) error {
 	objects := make([]types.ObjectIdentifier, len(keys))
@@ -93,8 +109,7 @@ func (b *Bucket) Delete(ctx context.Context, keys []string) error {
 		objects[i].Key = b.name(key)
 	}
 	in := &s3.DeleteObjectsInput{Bucket: &b.target.Bucket, Delete: &types.Delete{Objects: objects, Quiet: aws.Bool(true)}}
-	// Many stores insist on the Content-MD5 that the SDK has replaced with a CRC.
-	out, err := b.client.DeleteObjects(ctx, in, s3.WithAPIOptions(smithyhttp.AddContentChecksumMiddleware))
+	out, err := b.client.DeleteObjects(ctx, in, s3.WithAPIOptions(md5ForCRC))
 	if err != nil {
 		return translate(err)
 	}
@@ -105,4 +120,13 @@ func (b *Bucket) Delete(ctx context.Context, keys []string) error {
 		}
 	}
 	return nil
+}
+
+// md5ForCRC brings back the Content-MD5 that the SDK has replaced with a CRC. Many
+// stores insist on the one, and some refuse the other.
+func md5ForCRC(stack *middleware.Stack) error {
+	if _, err := stack.Finalize.Remove("AWSChecksum:ComputeInputPayloadChecksum"); err != nil {
+		return err
+	}
+	return smithyhttp.AddContentChecksumMiddleware(stack)
 }

@@ -16,7 +16,9 @@ import (
 	"os"
 
 	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/encrypt"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"github.com/tierlog/tierlog/internal/s3wire"
 	"github.com/tierlog/tierlog/remote"
@@ -24,9 +26,10 @@ import (
 
 // Bucket is a prefix of an S3 bucket.
 type Bucket struct {
-	client     *minio.Core
-	target     s3wire.Target
-	encryption encrypt.ServerSide // nil without a KMS key
+	client      *minio.Core
+	credentials *credentials.Credentials
+	target      s3wire.Target
+	encryption  encrypt.ServerSide // nil without a KMS key
 }
 
 var _ remote.Bucket = (*Bucket)(nil)
@@ -46,6 +49,10 @@ func New(_ context.Context, c remote.S3Config) (*Bucket, error) {
 }
 
 func (b *Bucket) connect() error {
+	// The SDK makes this check for each request, and disguises it as the store's 400.
+	if err := s3utils.CheckValidBucketName(b.target.Bucket); err != nil {
+		return fmt.Errorf("%q: %w", b.target.Bucket, err)
+	}
 	transport, err := newTransport()
 	if err != nil {
 		return err
@@ -55,11 +62,12 @@ func (b *Bucket) connect() error {
 			return err
 		}
 	}
+	b.credentials = newCredentials(b.target.S3Config, transport)
 	endpoint := cmp.Or(b.target.URL, &url.URL{Scheme: "https", Host: "s3.amazonaws.com"})
 	b.client, err = minio.NewCore(endpoint.Host, &minio.Options{
 		Secure:    endpoint.Scheme == "https",
 		Transport: listingGuard{transport},
-		Creds:     newCredentials(b.target.S3Config, transport),
+		Creds:     b.credentials,
 		// Without a region the SDK asks for the bucket's, which takes a permission
 		// and a round trip.
 		Region:     cmp.Or(b.target.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), s3wire.DefaultRegion),
@@ -70,11 +78,15 @@ func (b *Bucket) connect() error {
 
 func (b *Bucket) name(key string) string { return b.target.Prefix + key }
 
-// translate turns the store's error responses into those of package remote.
-func translate(err error) error {
+// translate turns the store's error responses into those of package remote. It
+// drops credentials that the store calls expired, which the SDK would keep using.
+func (b *Bucket) translate(err error) error {
 	refused, ok := errors.AsType[minio.ErrorResponse](err)
 	if !ok {
 		return err
+	}
+	if refused.Code == "ExpiredToken" {
+		b.credentials.Expire()
 	}
 	// The SDK invents a code when the body has none, NoSuchKey among them.
 	if refused.StatusCode != 0 && refused.XMLName.Local == "" {

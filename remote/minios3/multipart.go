@@ -21,7 +21,10 @@ func (b *Bucket) StartUpload(ctx context.Context, key string) (remote.Multipart,
 		options.UserMetadata = map[string]string{"X-Amz-Checksum-Algorithm": "CRC32C"}
 	}
 	id, err := b.client.NewMultipartUpload(ctx, b.target.Bucket, b.name(key), options)
-	return remote.Multipart{Key: key, ID: id}, translate(err)
+	if err == nil && id == "" {
+		err = s3wire.ErrNoResult
+	}
+	return remote.Multipart{Key: key, ID: id}, b.translate(err)
 }
 
 // PutPart implements [remote.Bucket].
@@ -35,7 +38,7 @@ func (b *Bucket) PutPart(ctx context.Context, m remote.Multipart, p remote.Part)
 		options.CustomHeader = http.Header{checksumHeader: {checksum}}
 	}
 	part, err := b.client.PutObjectPart(ctx, b.target.Bucket, b.name(m.Key), m.ID, p.Number, p.Body, p.Body.Size(), options)
-	return s3wire.Receipt(checksum, part.ETag), translate(err)
+	return s3wire.Receipt(checksum, part.ETag), b.translate(err)
 }
 
 // FinishUpload implements [remote.Bucket].
@@ -46,7 +49,7 @@ func (b *Bucket) FinishUpload(ctx context.Context, m remote.Multipart, receipts 
 		parts[i] = minio.CompletePart{PartNumber: i + 1, ETag: etag, ChecksumCRC32C: checksum}
 	}
 	_, err := b.client.CompleteMultipartUpload(ctx, b.target.Bucket, b.name(m.Key), m.ID, parts, minio.PutObjectOptions{})
-	return translate(err)
+	return b.translate(err)
 }
 
 // AbortUpload implements [remote.Bucket].
@@ -56,7 +59,7 @@ func (b *Bucket) AbortUpload(ctx context.Context, m remote.Multipart) error {
 	if minio.ToErrorResponse(err).Code == minio.NoSuchUpload {
 		return nil
 	}
-	return translate(err)
+	return b.translate(err)
 }
 
 // ListUploads implements [remote.Bucket]. It asks for the uploads of the whole
@@ -67,7 +70,7 @@ func (b *Bucket) ListUploads(ctx context.Context, prefix string) iter.Seq2[remot
 		for {
 			page, err := b.client.ListMultipartUploads(ctx, b.target.Bucket, "", keyMarker, idMarker, "", uploadsPerPage)
 			if err != nil {
-				yield(remote.Multipart{}, translate(err))
+				yield(remote.Multipart{}, b.translate(err))
 				return
 			}
 			for _, u := range page.Uploads {

@@ -24,7 +24,7 @@ func (b *Bucket) Get(ctx context.Context, key string, pos, n int64) (io.ReadClos
 		options.Set("Range", byteRange)
 	}
 	body, info, header, err := b.client.GetObject(ctx, b.target.Bucket, b.name(key), options)
-	if err = translate(err); s3wire.PastEnd(err) {
+	if err = b.translate(err); s3wire.PastEnd(err) {
 		return http.NoBody, "", nil
 	}
 	if err != nil {
@@ -56,7 +56,7 @@ func (b *Bucket) Put(ctx context.Context, key string, body *io.SectionReader, o 
 		options.SetMatchETag(strings.Trim(string(o.IfVersion), `"`))
 	}
 	info, err := b.client.PutObject(ctx, b.target.Bucket, b.name(key), body, body.Size(), "", "", options)
-	return remote.Version(info.ETag), s3wire.PutError(translate(err))
+	return remote.Version(info.ETag), s3wire.PutError(b.translate(err))
 }
 
 // List implements [remote.Bucket].
@@ -65,7 +65,7 @@ func (b *Bucket) List(ctx context.Context, prefix string) iter.Seq2[remote.Objec
 		options := minio.ListObjectsOptions{Prefix: b.name(prefix), Recursive: true, FetchOwner: new(false)}
 		for o := range b.client.ListObjectsIter(ctx, b.target.Bucket, options) {
 			if o.Err != nil {
-				yield(remote.Object{}, translate(o.Err))
+				yield(remote.Object{}, b.translate(o.Err))
 				return
 			}
 			key, ok := b.target.Relative(o.Key, prefix)
@@ -88,10 +88,10 @@ func (b *Bucket) Delete(ctx context.Context, keys []string) error {
 	}
 	results, err := b.client.RemoveObjectsWithIter(ctx, b.target.Bucket, slices.Values(objects), minio.RemoveObjectsOptions{})
 	if err != nil {
-		return translate(err)
+		return b.translate(err)
 	}
 	for result := range results {
-		if err := s3wire.IgnoreNotFound(translate(result.Err)); err != nil {
+		if err := s3wire.IgnoreNotFound(b.translate(result.Err)); err != nil {
 			return fmt.Errorf("%s: %w", result.ObjectName, err)
 		}
 	}

@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/xml"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
+	"time"
 
 	"github.com/tierlog/tierlog/internal/s3wire"
 )
@@ -15,8 +18,16 @@ import (
 // maxListingBytes bounds one page of a listing: 1,000 keys of 1 KiB, all escaped.
 const maxListingBytes = 8 << 20
 
+// connectTimeout bounds a dial and a TLS handshake, which net/http lets outlive
+// the request that began them.
+const connectTimeout = 10 * time.Second
+
 func newTransport() (*http.Transport, error) {
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout: connectTimeout,
+	}
 	s3wire.Tune(transport)
 	bundle := os.Getenv("AWS_CA_BUNDLE")
 	if bundle == "" {
@@ -33,21 +44,34 @@ func newTransport() (*http.Transport, error) {
 	return transport, nil
 }
 
-// listingGuard fails a page of a listing that does not say whether it is the last.
-// The SDK takes any XML for a last page, a gateway's HTML included.
+// listingGuard fails a page of a listing that is not the last and leads to no other.
+// The SDK takes any XML for a last page, a gateway's HTML included, and follows a
+// token that repeats for ever.
 type listingGuard struct{ next http.RoundTripper }
 
 func (g listingGuard) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := g.next.RoundTrip(r)
-	if err != nil || response.StatusCode != http.StatusOK || !r.URL.Query().Has("list-type") {
+	if err != nil || response.StatusCode != http.StatusOK || r.Method != http.MethodGet {
 		return response, err
+	}
+	query := r.URL.Query()
+	ofObjects := query.Has("list-type")
+	if !ofObjects && !query.Has("uploads") {
+		return response, nil
 	}
 	defer response.Body.Close()
 	page, err := io.ReadAll(io.LimitReader(response.Body, maxListingBytes))
 	if err != nil {
 		return nil, err
 	}
-	if !bytes.Contains(page, []byte("<IsTruncated")) {
+	var end struct {
+		IsTruncated           *bool
+		NextContinuationToken string
+	}
+	if err := xml.Unmarshal(page, &end); err != nil || end.IsTruncated == nil {
+		return nil, s3wire.ErrNoNextPage
+	}
+	if next := end.NextContinuationToken; ofObjects && *end.IsTruncated && (next == "" || next == query.Get("continuation-token")) {
 		return nil, s3wire.ErrNoNextPage
 	}
 	response.Body = io.NopCloser(bytes.NewReader(page))
