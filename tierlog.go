@@ -8,6 +8,10 @@
 // [github.com/tierlog/tierlog/remote/dir], [github.com/tierlog/tierlog/remote/awss3]
 // or [github.com/tierlog/tierlog/remote/minios3]. The package sets nothing
 // process-wide. Its files and objects are those of the tierlog server.
+//
+// Topics are split into partitions, as in Kafka. [Node.Append] writes, [Node.Read]
+// iterates over one partition, [Node.Get] looks up a key, and [Node.Commit]
+// remembers how far a reader has come.
 package tierlog
 
 import (
