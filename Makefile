@@ -8,10 +8,12 @@ PACKAGES ?= ./...
 KILL_ROUNDS ?= 200
 WIPE_ROUNDS ?= 50
 SEEDS ?= 20000
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 PRODUCT = $$(go list ./... | grep -v /itest)
 
-.PHONY: test race lint testbed itest fuzz soak bench
+.PHONY: test race lint api testbed itest fuzz soak bench dist
 
 test:
 	go test ./...
@@ -26,6 +28,9 @@ lint:
 	go vet ./...
 	GOOS=darwin GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' $(PRODUCT)
 	golangci-lint run ./...
+
+api:
+	go test -count=1 -run TestListing ./internal/goapi -add
 
 testbed:
 	.ci/install
@@ -51,3 +56,6 @@ bench:
 	mkdir -p .testbed/bench
 	ITEST_REQUIRE=1 go test -v -run '^$$' -bench '$(RUN)' -benchtime 1x -timeout 0 ./itest/bench -out '$(CURDIR)/.testbed/bench'
 	ITEST_REQUIRE=1 go test -run '^$$' -bench CompactionOnMinIO -benchtime 1x -timeout 0 ./retention -keys 20000000
+
+dist:
+	@.ci/dist '$(VERSION)' $(PLATFORMS)
