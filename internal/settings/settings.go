@@ -37,6 +37,11 @@ type Topic struct {
 	Partitions int32
 	Durability Durability
 
+	// ReplicationFactor and MinInSync are 0 until Replicated has filled them in.
+	ReplicationFactor, MinInSync int32
+	ReplicaLag                   time.Duration
+	UncleanElection              bool
+
 	SegmentBytes       int64
 	SegmentIndexBytes  int64
 	IndexIntervalBytes int64
@@ -81,6 +86,7 @@ func Defaults() Topic {
 	return Topic{
 		Partitions:             1,
 		Durability:             Disk,
+		ReplicaLag:             10 * time.Second,
 		SegmentBytes:           64 << 20,
 		SegmentIndexBytes:      10 << 20,
 		IndexIntervalBytes:     4 << 10,
@@ -102,6 +108,22 @@ func Defaults() Topic {
 		TimestampAfterMax:      Unlimited,
 		keyIndex:               "auto",
 	}
+}
+
+// Replicated returns t with the defaults of a cluster, or of a single node,
+// in place of a ReplicationFactor or MinInSync of 0.
+func (t Topic) Replicated(cluster bool) Topic {
+	switch {
+	case t.ReplicationFactor > 0:
+	case cluster:
+		t.ReplicationFactor = 3
+	default:
+		t.ReplicationFactor = 1
+	}
+	if t.MinInSync == 0 {
+		t.MinInSync = min(2, (t.ReplicationFactor+1)/2)
+	}
+	return t
 }
 
 // KeyIndex reports whether segments get Bloom filters of their keys.

@@ -9,6 +9,9 @@ import (
 // MaxPartitions is the most partitions that one topic can have.
 const MaxPartitions = 20_000
 
+// MaxReplicas is the most nodes that can hold one partition.
+const MaxReplicas = 16
+
 // A setting is one row of the table.
 type setting struct {
 	name string
@@ -27,6 +30,14 @@ var table = []setting{
 		"Number of partitions. It can grow but never shrink."},
 	{"durability", durability,
 		"Where a record is when acks=all returns: page-cache, disk or bucket."},
+	{"replication.factor", bounded(Int, count, 0, MaxReplicas, func(t *Topic) *int32 { return &t.ReplicationFactor }),
+		"Number of nodes that hold each partition; 0 is 3 in a cluster, and otherwise 1."},
+	{"min.insync.replicas", bounded(Int, count, 0, MaxReplicas, func(t *Topic) *int32 { return &t.MinInSync }),
+		"Replicas that must be in sync for acks=all; 0 is 2 from three replicas up, and otherwise 1."},
+	{"replica.lag.time.max.ms", bounded(Long, millis, 100, math.MaxInt32, func(t *Topic) *time.Duration { return &t.ReplicaLag }),
+		"Time that a follower may stay behind before it leaves the in-sync set."},
+	{"unclean.leader.election.enable", toggle(Boolean, "false", "true", func(t *Topic) *bool { return &t.UncleanElection }),
+		"Lets a replica that may lack acknowledged records lead, rather than wait for one that has them."},
 	{"segment.bytes", bounded(Int, size, 64, math.MaxInt32, func(t *Topic) *int64 { return &t.SegmentBytes }),
 		"Size at which a segment rolls."},
 	{"segment.ms", bounded(Long, millis, 1, math.MaxInt64, func(t *Topic) *time.Duration { return &t.SegmentAge }),
@@ -93,8 +104,6 @@ var ignored = []setting{
 	{"message.downconversion.enable", anyBoolean, noEffect},
 	{"preallocate", anyBoolean, noEffect},
 	{"remote.log.delete.on.disable", anyBoolean, noEffect},
-	{"unclean.leader.election.enable", anyBoolean, noEffect},
-	{"min.insync.replicas", only(Int, "1", "a node holds the only replica; durability=bucket survives its loss"), noEffect},
 	{"remote.storage.enable", only(Boolean, "true", "every topic is tiered"), noEffect},
 	{"remote.log.copy.disable", only(Boolean, "false", "every segment is uploaded"), noEffect},
 	{"message.timestamp.difference.max.ms",
