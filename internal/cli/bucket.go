@@ -89,7 +89,7 @@ func openReplica(ctx context.Context, c config.Config, logger *slog.Logger) (*cl
 	}
 	groups := group.NewCoordinator(e, logger)
 	server := httpapi.New(httpapi.Options{Auth: anyone, Logger: logger})
-	server.Ready(e, groups)
+	server.Ready(e, groups, nil)
 	replica, disconnect := client.InProcess(server)
 	return replica, func() {
 		disconnect()

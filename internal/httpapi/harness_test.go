@@ -73,7 +73,7 @@ func newNode(t *testing.T, o Options, tweaks ...func(*engine.Options)) *testNode
 			t.Error(err)
 		}
 	})
-	n.Ready(n.engine, groups)
+	n.Ready(n.engine, groups, nil)
 	return n
 }
 

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -59,6 +60,7 @@ type Options struct {
 type Server struct {
 	opts    Options
 	mux     *http.ServeMux
+	peers   *http.ServeMux
 	started time.Time
 	backend atomic.Pointer[backend]
 
@@ -69,9 +71,17 @@ type Server struct {
 	appendBytes, readers, inflaters *semaphore.Weighted
 }
 
+// Cluster is what the server needs of a *cluster.Node.
+type Cluster interface {
+	Tunnel(ctx context.Context, node int32) (net.Conn, error)
+	Controller() int32
+	Health() error
+}
+
 type backend struct {
-	engine *engine.Engine
-	groups *group.Coordinator
+	engine  *engine.Engine
+	groups  *group.Coordinator
+	cluster Cluster
 }
 
 // New returns a server that is alive but not ready.
@@ -87,14 +97,18 @@ func New(o Options) *Server {
 		inflaters:   semaphore.NewWeighted(maxInflaters),
 	}
 	s.stopping, s.stop = context.WithCancel(context.Background())
-	s.mux = s.newMux()
+	s.mux, s.peers = s.newMux(), http.NewServeMux()
 	return s
 }
 
-// Ready makes the server answer from an engine.
-func (s *Server) Ready(e *engine.Engine, groups *group.Coordinator) {
-	s.backend.Store(&backend{e, groups})
+// Ready makes the server answer from an engine. Only a clustered one needs a cluster.
+func (s *Server) Ready(e *engine.Engine, groups *group.Coordinator, cluster Cluster) {
+	s.backend.Store(&backend{e, groups, cluster})
 }
+
+// Peers returns the handler for what other nodes ask of this one. It asks for
+// no credentials, so it must be served on the cluster's tunnels and nowhere else.
+func (s *Server) Peers() http.Handler { return s.peers }
 
 // Stop refuses new requests to the API and ends the reads in progress. Other
 // requests run to their end; http.Server.Shutdown waits for them.

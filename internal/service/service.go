@@ -84,7 +84,7 @@ func Run(ctx context.Context, c config.Config, o Options) error {
 	if err != nil {
 		return errors.Join(err, n.stop())
 	}
-	n.api.Ready(n.engine, n.kafka.Groups())
+	n.api.Ready(n.engine, n.kafka.Groups(), nil)
 	n.Logger.Info("ready", "kafka", kafkaAddress.String(), "http", httpAddress.String(), "took", time.Since(began).Round(time.Millisecond))
 
 	select {
