@@ -8,12 +8,15 @@ type Assignment struct {
 	Replicas []int32 `json:"replicas"`
 	// Target, while a reassignment runs, is what Replicas will become.
 	Target []int32 `json:"target,omitempty"`
+	// Abandoned are the nodes that an earlier Target added. They may be all that
+	// is in sync, so they stay until the reassignment ends.
+	Abandoned []int32 `json:"abandoned,omitempty"`
 	// Manual is set once an operator has chosen the replicas, which the topic's
 	// replication factor then no longer changes.
 	Manual bool `json:"manual,omitempty"`
 
 	Leader int32 `json:"leader"`
-	// Epoch rises with every election.
+	// Epoch rises with every election, and whenever a node is removed.
 	Epoch int32 `json:"epoch"`
 	// Recover tells the leader that the bucket may hold records that it lacks.
 	Recover bool `json:"recover,omitempty"`
@@ -46,7 +49,7 @@ func (a Assignment) Holders() []int32 {
 	if a.Target == nil {
 		return a.Replicas
 	}
-	return slices.Concat(a.Replicas, a.Adding())
+	return slices.Concat(a.Replicas, a.Adding(), a.Abandoned)
 }
 
 // Adding returns the nodes that a reassignment adds.
@@ -56,7 +59,7 @@ func (a Assignment) Adding() []int32 {
 
 // Removing returns the nodes that a reassignment removes.
 func (a Assignment) Removing() []int32 {
-	return without(a.Replicas, func(node int32) bool { return a.Target == nil || slices.Contains(a.Target, node) })
+	return without(a.Holders(), func(node int32) bool { return a.Target == nil || slices.Contains(a.Target, node) })
 }
 
 // InSyncNodes returns the ids of the in-sync replicas.
@@ -70,7 +73,7 @@ func (a Assignment) InSyncNodes() []int32 {
 
 // UnderReplicated reports whether a replica is out of sync, or there is no leader.
 func (a Assignment) UnderReplicated() bool {
-	return a.Leader == NoNode || len(a.InSync) < len(a.Replicas) || a.UnderMin()
+	return a.Leader == NoNode || slices.ContainsFunc(a.Replicas, a.behind) || a.UnderMin()
 }
 
 // UnderMin reports whether too few replicas are in sync for anything to be committed.
@@ -83,7 +86,7 @@ func (a Assignment) LedBy(r Replica) bool { return a.Leader == r.Node && slices.
 func (a Assignment) Equal(b Assignment) bool {
 	return a.Leader == b.Leader && a.Epoch == b.Epoch && a.Recover == b.Recover && a.Successor == b.Successor &&
 		a.Manual == b.Manual && a.MinInSync == b.MinInSync &&
-		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Target, b.Target) &&
+		slices.Equal(a.Replicas, b.Replicas) && slices.Equal(a.Target, b.Target) && slices.Equal(a.Abandoned, b.Abandoned) &&
 		slices.Equal(a.InSync, b.InSync) && slices.Equal(a.Eligible, b.Eligible)
 }
 
@@ -92,6 +95,11 @@ func (a Assignment) inSync(node int32) (Replica, bool) {
 		return a.InSync[i], true
 	}
 	return Replica{}, false
+}
+
+func (a Assignment) behind(node int32) bool {
+	_, ok := a.inSync(node)
+	return !ok
 }
 
 // canSucceed reports whether a node could take over from the leader, losing nothing.

@@ -1,7 +1,6 @@
 package replication
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 )
@@ -9,7 +8,8 @@ import (
 // Policy is what a topic's settings ask of its partitions.
 type Policy struct {
 	Factor int
-	// MinInSync is lowered to the number of replicas where that is less.
+	// MinInSync is lowered to Factor, or to the number of replicas that an operator
+	// chose. It is not lowered for want of members.
 	MinInSync int
 	// Unclean allows a leader that may lack committed records, rather than none.
 	Unclean bool
@@ -39,18 +39,32 @@ type Controller struct {
 	members Members
 	// holds and prefers count each node's replicas, and those that come first.
 	holds, prefers map[int32]int
+	// heirs counts the partitions by their first two replicas.
+	heirs      map[[2]int32]int
+	partitions int
 }
 
 // NewController takes the members, and every assignment that there is.
 func NewController(ms Members, all iter.Seq[Assignment]) *Controller {
-	c := &Controller{members: ms, holds: map[int32]int{}, prefers: map[int32]int{}}
+	c := &Controller{members: ms, holds: map[int32]int{}, prefers: map[int32]int{}, heirs: map[[2]int32]int{}}
 	for a := range all {
-		for _, node := range a.goal() {
-			c.holds[node]++
-		}
-		c.prefers[a.goal()[0]]++
+		c.count(a.goal(), 1)
 	}
 	return c
+}
+
+// count adds a partition's replicas to the tallies, or with -1 takes them off.
+func (c *Controller) count(replicas []int32, n int) {
+	for _, node := range replicas {
+		c.holds[node] += n
+	}
+	if len(replicas) > 0 {
+		c.prefers[replicas[0]] += n
+		c.partitions += n
+	}
+	if len(replicas) > 1 {
+		c.heirs[[2]int32(replicas)] += n
+	}
 }
 
 // Create places a partition that has never been written. It reports false if
@@ -71,8 +85,7 @@ func (c *Controller) Create(p Policy, epoch int32) (Assignment, bool) {
 // Adopt places a partition that only the bucket knows. The node that led it
 // last leads again if it is a member, since its disk may hold more than the bucket.
 func (c *Controller) Adopt(p Policy, epoch, last int32) Assignment {
-	c.holds[last]++
-	c.prefers[last]++
+	c.count([]int32{last}, 1)
 	return c.Next(Assignment{Replicas: []int32{last}, Leader: NoNode, Epoch: epoch, Successor: NoNode}, p)
 }
 
@@ -87,10 +100,11 @@ func (c *Controller) Next(a Assignment, p Policy) Assignment {
 	if a.Leader != NoNode {
 		a.demote(func(r Replica) bool { return !ms.running(r) })
 	}
-	if !a.Manual && a.Target == nil {
-		c.fill(&a, p.Factor)
-		if len(a.Replicas) > p.Factor {
-			a.Target = slices.Clone(a.Replicas[:p.Factor])
+	if !a.Manual {
+		a.Target = nil
+		if c.fill(&a, p.Factor); len(a.Replicas) > p.Factor {
+			current := without(a.Replicas, a.behind)
+			a.Target = slices.Concat(current, without(a.Replicas, func(node int32) bool { return !a.behind(node) }))[:p.Factor]
 		}
 	}
 	a.MinInSync = p.minInSync(a)
@@ -102,8 +116,9 @@ func (c *Controller) Next(a Assignment, p Policy) Assignment {
 }
 
 // elect replaces a leader that is gone. It takes, in this order, an in-sync
-// replica that has kept running; one whose disk holds all that is committed;
-// and, if there is no such disk to wait for or unclean is set, any replica.
+// replica that has kept running; an eligible one that has, since it cannot have
+// lost its page cache; one whose disk holds all that is committed; and, if there
+// is no such disk to wait for or unclean is set, any replica.
 func (a *Assignment) elect(ms Members, unclean bool, wiped []Replica) {
 	first := func(is func(Member) bool) (found Member, ok bool) {
 		for _, node := range a.Holders() {
@@ -123,7 +138,10 @@ func (a *Assignment) elect(ms Members, unclean bool, wiped []Replica) {
 		return
 	}
 	keepers := slices.Concat(a.InSync, a.Eligible)
-	m, ok := first(func(m Member) bool { return among(without(keepers, ms.lostDisk), m) })
+	m, ok := first(func(m Member) bool { return slices.Contains(keepers, m.Replica) })
+	if !ok {
+		m, ok = first(func(m Member) bool { return among(keepers, m) })
+	}
 	if !ok && (unclean || len(keepers) == 0) {
 		if m, ok = first(func(m Member) bool { return !among(wiped, m) }); !ok {
 			m, ok = first(func(Member) bool { return true })
@@ -150,7 +168,12 @@ func (c *Controller) steer(a *Assignment) {
 	}
 	switch ready := a.targetInSync(); {
 	case ready && slices.Contains(a.Target, a.Leader):
-		a.Replicas, a.Target = a.Target, nil
+		// A removed node deletes its copy whenever it learns of this. Should it be
+		// added again, the new epoch keeps it from reporting that copy until then.
+		if len(a.Removing()) > 0 {
+			a.Epoch++
+		}
+		a.Replicas, a.Target, a.Abandoned = a.Target, nil, nil
 		a.forget(func(r Replica) bool { return !slices.Contains(a.Replicas, r.Node) })
 	case ready:
 		askFirstOf(a.Target)
@@ -164,42 +187,47 @@ func (c *Controller) steer(a *Assignment) {
 
 // targetInSync reports whether a reassignment can do without the replicas that it removes.
 func (a Assignment) targetInSync() bool {
-	behind := func(node int32) bool { _, ok := a.inSync(node); return !ok }
-	return a.Target != nil && !slices.ContainsFunc(a.Adding(), behind) && len(without(a.Target, behind)) >= a.MinInSync
+	return a.Target != nil && !slices.ContainsFunc(a.Adding(), a.behind) && len(without(a.Target, a.behind)) >= a.MinInSync
 }
 
-// fill adds replicas up to a number, as far as there are members: from the rack
-// that has the fewest of them, the node that holds the least. It puts one first
-// if that evens out the preferred leaders.
+// fill adds replicas up to a number, as far as there are members. It puts one
+// first if that evens out the preferred leaders.
 func (c *Controller) fill(a *Assignment, factor int) {
 	for len(a.Replicas) < factor {
-		free := without(c.members, func(m Member) bool { return m.Leaving || slices.Contains(a.Replicas, m.Node) })
-		if len(free) == 0 {
+		node, ok := c.pick(a.Replicas)
+		if !ok {
 			return
 		}
-		rackMates := func(m Member) int {
-			return len(without(a.Replicas, func(node int32) bool {
-				other, ok := c.members.Find(node)
-				return !ok || other.Rack != m.Rack
-			}))
+		grown := slices.Concat(a.Replicas, []int32{node})
+		led, share := c.prefers[grown[0]], c.partitions/len(c.members)
+		if a.Leader != NoNode && led > share && led > c.prefers[node]+1 {
+			grown = slices.Concat([]int32{node}, a.Replicas)
 		}
-		node := slices.MinFunc(free, func(x, y Member) int {
-			if len(a.Replicas) == 0 && c.prefers[x.Node] != c.prefers[y.Node] {
-				return cmp.Compare(c.prefers[x.Node], c.prefers[y.Node])
-			}
-			return cmp.Or(cmp.Compare(rackMates(x), rackMates(y)), cmp.Compare(c.holds[x.Node], c.holds[y.Node]))
-		}).Node
-		c.holds[node]++
-		switch {
-		case len(a.Replicas) == 0:
-			c.prefers[node]++
-			a.Replicas = []int32{node}
-		case a.Leader != NoNode && c.prefers[node]+1 < c.prefers[a.Replicas[0]]:
-			c.prefers[node]++
-			c.prefers[a.Replicas[0]]--
-			a.Replicas = slices.Concat([]int32{node}, a.Replicas)
-		default:
-			a.Replicas = slices.Concat(a.Replicas, []int32{node})
+		c.count(a.Replicas, -1)
+		c.count(grown, 1)
+		a.Replicas = grown
+	}
+}
+
+// pick chooses one more replica. The first is the node that leads the least. The
+// others are from the rack that has the fewest, and hold the least. Second places
+// are shared out, so that no one node inherits all that another led.
+func (c *Controller) pick(replicas []int32) (node int32, ok bool) {
+	racks := map[string]int{}
+	for _, node := range replicas {
+		if m, ok := c.members.Find(node); ok {
+			racks[m.Rack]++
 		}
 	}
+	cost := func(m Member) []int {
+		if len(replicas) == 0 {
+			return []int{c.prefers[m.Node], c.holds[m.Node]}
+		}
+		return []int{racks[m.Rack], c.holds[m.Node], c.heirs[[2]int32{replicas[0], m.Node}]}
+	}
+	free := without(c.members, func(m Member) bool { return m.Leaving || slices.Contains(replicas, m.Node) })
+	if len(free) == 0 {
+		return NoNode, false
+	}
+	return slices.MinFunc(free, func(x, y Member) int { return slices.Compare(cost(x), cost(y)) }).Node, true
 }

@@ -39,15 +39,18 @@ type follower struct {
 	// time at which the follower was last caught up.
 	goal               int64
 	goalAt, caughtUpAt time.Time
+	// level is set if the follower had the whole log when it was last looked at.
+	level bool
 	// joining holds commits back, so that a follower that is close can draw level.
 	joining bool
 	// proposed is set while a write that adds the follower to InSync may still land.
 	proposed bool
 }
 
-// NewLeader begins an epoch on a log that ends at end.
+// NewLeader begins an epoch on a log that ends at end. An epoch must have only
+// one, for a second would not know what the first has proposed.
 func NewLeader(self Replica, a Assignment, end int64, now time.Time) *Leader {
-	l := &Leader{self: self, start: end, end: end}
+	l := &Leader{self: self, assignment: a, start: end, end: end}
 	l.Observe(a, now)
 	return l
 }
@@ -80,8 +83,12 @@ func (l *Leader) Yielding(now time.Time) bool {
 		!l.overdueAt.IsZero() && now.Sub(l.overdueAt) > shrinkPatience
 }
 
-// Observe takes the assignment as it is stored, in the leader's epoch.
+// Observe takes the assignment as it is stored. It needs every new Version, even
+// if nothing else differs. It ignores older ones, and those of another leadership.
 func (l *Leader) Observe(a Assignment, now time.Time) {
+	if a.Version < l.assignment.Version || a.Epoch != l.assignment.Epoch || a.Leader != l.assignment.Leader {
+		return
+	}
 	if a.Version != l.assignment.Version {
 		// A write that was conditional on the old version has landed, or never will.
 		for _, f := range l.followers {
@@ -133,14 +140,21 @@ func (l *Leader) Report(r Replica, end, logStart int64, now time.Time) {
 	}
 	f := l.follower(r, now)
 	f.end, f.logStart = end, logStart
-	if end >= l.end {
-		f.goalAt = now
-	}
+	l.look(f, now)
 	if end >= f.goal {
 		f.joining = !l.inSync(f) && (f.joining || now.Sub(f.goalAt) <= joinLag)
 		f.caughtUpAt, f.goal, f.goalAt = f.goalAt, l.end, now
 	}
 	l.advance()
+}
+
+// look starts a follower's clock. The time for which a log was idle is not lag.
+func (l *Leader) look(f *follower, now time.Time) {
+	level := f.end >= l.end
+	if level || f.level {
+		f.caughtUpAt, f.goal, f.goalAt = now, l.end, now
+	}
+	f.level = level
 }
 
 func (l *Leader) advance() {
@@ -165,6 +179,7 @@ func (l *Leader) Propose(ms Members, now time.Time) (Assignment, bool) {
 	next, unresolved, overdue := l.assignment, false, false
 	next.Recover = false
 	for _, f := range l.followers {
+		l.look(f, now)
 		switch {
 		case l.inSync(f):
 			if l.lags(f, now) {

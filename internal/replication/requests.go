@@ -36,6 +36,9 @@ func (ms Members) checkReplicas(nodes, kept []int32) error {
 // Reassign starts to move a partition to other nodes. With nil it calls off the
 // move that is in progress.
 func (a Assignment) Reassign(target []int32, ms Members) (Assignment, error) {
+	if len(a.Replicas) == 0 {
+		return a, ErrNoCandidate
+	}
 	if target == nil {
 		if a.Target == nil {
 			return a, ErrNoReassignment
@@ -45,17 +48,20 @@ func (a Assignment) Reassign(target []int32, ms Members) (Assignment, error) {
 	if err := ms.checkReplicas(target, a.Holders()); err != nil {
 		return a, err
 	}
-	// The nodes of an earlier target may be all that is in sync, so they go like any others.
-	a.Replicas, a.Target, a.Manual = a.Holders(), slices.Clone(target), true
+	a.Abandoned = without(slices.Concat(a.Adding(), a.Abandoned), func(node int32) bool { return slices.Contains(target, node) })
+	a.Target, a.Manual = slices.Clone(target), true
 	return a, nil
 }
 
 // ElectPreferred asks the leader to hand over to the first replica.
 func (a Assignment) ElectPreferred(ms Members) (Assignment, error) {
+	if a.Leader == NoNode {
+		return a, ErrPreferredUnavailable
+	}
 	switch preferred := a.goal()[0]; {
 	case a.Leader == preferred:
 		return a, ErrElectionNotNeeded
-	case a.Leader == NoNode || !a.canSucceed(preferred, ms):
+	case !a.canSucceed(preferred, ms):
 		return a, ErrPreferredUnavailable
 	default:
 		a.Successor = preferred
