@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -52,26 +53,43 @@ func BenchmarkCompactionOnDirectory(b *testing.B) {
 // each key ten times, in a different order every time.
 func benchmarkCompaction(b *testing.B, bucket remote.Bucket) {
 	client := remote.NewClient(bucket, remote.ClientOptions{Logger: slog.New(slog.DiscardHandler)})
-	var once time.Duration
+	var once cost
 	for _, copies := range []int64{1, 10} {
 		b.Run(fmt.Sprintf("keys=%d/copies=%d", *benchKeys, copies), func(b *testing.B) {
-			var live, total uint64
+			var c cost
 			for range b.N {
 				b.StopTimer()
-				live, total = compactOnce(b, client, copies)
+				compactOnce(b, client, copies, &c)
 			}
-			b.ReportMetric(float64(live)/(1<<20), "peak-live-MiB")
-			b.ReportMetric(float64(total)/(1<<20), "peak-process-MiB")
-			if each := b.Elapsed() / time.Duration(b.N); copies == 1 {
-				once = each
-			} else if once > 0 {
-				b.ReportMetric(float64(each)/float64(once), "x-one-copy")
+			c.wall, c.cpu = b.Elapsed()/time.Duration(b.N), c.cpu/time.Duration(b.N)
+			b.ReportMetric(c.cpu.Seconds(), "cpu-s/op")
+			b.ReportMetric(float64(c.live)/(1<<20), "peak-live-MiB")
+			b.ReportMetric(float64(c.total)/(1<<20), "peak-process-MiB")
+			if copies == 1 {
+				once = c
+			} else if once.wall > 0 {
+				b.ReportMetric(float64(c.wall)/float64(once.wall), "x-one-copy")
+				b.ReportMetric(float64(c.cpu)/float64(once.cpu), "x-one-copy-cpu")
 			}
 		})
 	}
 }
 
-func compactOnce(b *testing.B, client *remote.Client, copies int64) (live, total uint64) {
+// cost is what compacting took. Other work on the machine adds less to cpu than to wall.
+type cost struct {
+	wall, cpu   time.Duration
+	live, total uint64 // peaks, in bytes
+}
+
+func processCPU(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+func compactOnce(b *testing.B, client *remote.Client, copies int64, spent *cost) {
 	s := topic(b, settings.Overrides{"cleanup.policy": "compact"})
 	o := manifest.Options{Client: client, Pages: manifest.NewPages(client, 1<<20), Topic: manifest.NewTopicID(), Epoch: 1}
 	defer o.Pages.Close()
@@ -84,11 +102,12 @@ func compactOnce(b *testing.B, client *remote.Client, copies int64) (live, total
 	}
 	c := NewCompactor(CompactorOptions{Client: client, FS: vfs.OS(), Dir: b.TempDir(), MemoryBytes: benchMemoryBytes, DiskBytes: benchScratchBytes})
 
-	stop := watchMemory()
+	stop, cpu := watchMemory(), processCPU(b)
 	b.StartTimer()
 	err = c.Run(b.Context(), p, s, p.View().End)
 	b.StopTimer()
-	live, total = stop()
+	spent.cpu += processCPU(b) - cpu
+	spent.live, spent.total = stop()
 	// An object that is less than a tenth garbage stays as it is.
 	if v := p.View(); err != nil || v.Compacted != v.End || v.Records < *benchKeys || v.Records > *benchKeys+*benchKeys/9 {
 		b.Fatalf("compacted to %d of %d, leaving %d records; error %v", v.Compacted, v.End, v.Records, err)
@@ -99,7 +118,6 @@ func compactOnce(b *testing.B, client *remote.Client, copies int64) (live, total
 	if err := p.Collect(b.Context()); err != nil {
 		b.Fatal(err)
 	}
-	return live, total
 }
 
 // appendBenchObject adds a full object, or what is missing up to limit.

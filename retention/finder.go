@@ -22,9 +22,9 @@ func (r hashRange) lowerHalf() hashRange { return hashRange{r.low, r.low + (r.hi
 // any number of keys in bounded memory and scratch space.
 //
 // Keys are dealt by hash into spills, and each spill is then reduced in memory
-// to one entry a key. That also happens whenever the scratch space fills up, so
-// the space needed follows the number of keys and not of records. If even that
-// is too much, the pass gives up half of its keys to a later one.
+// to one entry a key. That also happens to the largest whenever the scratch space
+// fills up, so the space needed follows the number of keys and not of records. If
+// even that is too much, the pass gives up half of its keys to a later one.
 type finder struct {
 	scratch *scratch
 	// scratchBytes bounds all spills together, and tableBytes the table.
@@ -58,7 +58,7 @@ func (f *finder) find(feed func() error) (err error) {
 		if err := feed(); err != nil {
 			return err
 		}
-		if _, err := f.reduce(false); err != nil {
+		if _, err := f.reduceAll(false); err != nil {
 			return err
 		}
 	}
@@ -73,12 +73,31 @@ func (f *finder) add(key []byte, o occurrence) error {
 	if err := f.scratch.append(&f.spills[hash%spillCount], key, o); err != nil {
 		return err
 	}
-	// The last eighth is room for a spill and its reduced copy to coexist.
-	if f.scratch.bytes < f.scratchBytes/8*7 {
+	if !f.full() {
 		return nil
 	}
+	return f.makeRoom()
+}
+
+// full leaves an eighth of the scratch space for a spill and its reduced copy to coexist.
+func (f *finder) full() bool { return f.scratch.bytes >= f.scratchBytes/8*7 }
+
+// makeRoom reduces only the largest spill, as long as that pays. The spills then
+// fill up out of step, so each gathers up to twice as much between reductions,
+// and the keys that stay are read and written that much less often.
+func (f *finder) makeRoom() error {
+	largest := &f.spills[0]
+	for i := range f.spills {
+		if f.spills[i].size() > largest.size() {
+			largest = &f.spills[i]
+		}
+	}
+	before := largest.size()
+	if _, err := f.reduce(largest, true); err != nil || largest.size() <= before/3*2 && !f.full() {
+		return err
+	}
 	for {
-		keys, err := f.reduce(true)
+		keys, err := f.reduceAll(true)
 		if err != nil || f.scratch.bytes <= f.scratchBytes/8*5 || keys <= 1 || !f.pass.divisible() {
 			return err
 		}
@@ -86,14 +105,9 @@ func (f *finder) add(key []byte, o occurrence) error {
 	}
 }
 
-// reduce reports what is superseded within each spill, and counts the keys.
-// With keep it leaves the newest occurrence of each, and otherwise nothing.
-func (f *finder) reduce(keep bool) (keys int, err error) {
+func (f *finder) reduceAll(keep bool) (keys int, err error) {
 	for i := range f.spills {
-		var reduced spill
-		n, err := f.reduceSpill(&f.spills[i], &reduced, keep)
-		err = errors.Join(err, f.scratch.discard(&f.spills[i]))
-		f.spills[i] = reduced
+		n, err := f.reduce(&f.spills[i], keep)
 		if err != nil {
 			return 0, err
 		}
@@ -102,10 +116,15 @@ func (f *finder) reduce(keep bool) (keys int, err error) {
 	return keys, nil
 }
 
-// reduceSpill takes as many readings of from as the size of the table requires.
-func (f *finder) reduceSpill(from, to *spill, keep bool) (keys int, err error) {
+// reduce reports what is superseded within s, and counts its keys. With keep it
+// leaves the newest occurrence of each, and otherwise nothing. It takes as many
+// readings as the size of the table requires.
+func (f *finder) reduce(s *spill, keep bool) (keys int, err error) {
+	from := *s
+	*s = spill{}
+	defer func() { err = errors.Join(err, f.scratch.discard(&from)) }()
 	for part := f.pass; part.low < f.pass.high; {
-		fits, err := f.load(from, part)
+		fits, err := f.load(&from, part)
 		if err != nil {
 			return 0, err
 		}
@@ -116,7 +135,7 @@ func (f *finder) reduceSpill(from, to *spill, keep bool) (keys int, err error) {
 		keys += f.table.keys
 		if keep {
 			for key, newest := range f.table.all() {
-				if err := f.scratch.append(to, key, newest); err != nil {
+				if err := f.scratch.append(s, key, newest); err != nil {
 					return 0, err
 				}
 			}

@@ -66,6 +66,31 @@ func TestFinderAgreesWithAMap(t *testing.T) {
 	}
 }
 
+// The keys that stay in a full scratch space are handled again at each reduction.
+func TestFinderSeldomRereadsTheKeysItKeeps(t *testing.T) {
+	const keys, copies, scratchBytes = 20_000, 10, 640 << 10
+	hash, hashed, superseded := seededHash(), 0, 0
+	f := &finder{
+		scratch: newScratch(memfs.New(scratchBytes), "/s", 512), scratchBytes: scratchBytes, tableBytes: 1 << 20,
+		hash:       func(key []byte) uint64 { hashed++; return hash(key) },
+		superseded: func(_, _ occurrence) { superseded++ },
+		pause:      func() error { return nil },
+	}
+	err := f.find(func() error {
+		for i := range int64(keys * copies) {
+			if err := f.add(fmt.Append(nil, i*7919%keys), occurrence{ordinal: i}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	// Each record is hashed once on its way in and once on its way out.
+	rereads := float64(hashed-2*keys*copies) / keys
+	if err != nil || superseded != keys*(copies-1) || rereads == 0 || rereads > 2.5 {
+		t.Fatalf("%d superseded; each key was reread %.1f times; error %v", superseded, rereads, err)
+	}
+}
+
 func TestFinderTakesKeysLargerThanItsBudgets(t *testing.T) {
 	found := map[int64]bool{}
 	f := &finder{

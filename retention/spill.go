@@ -80,6 +80,8 @@ type spill struct {
 	ordinal int64
 }
 
+func (s *spill) size() int64 { return s.fileBytes + int64(len(s.buffer)) }
+
 func (sc *scratch) append(s *spill, key []byte, o occurrence) error {
 	shared := 0
 	for shared < min(len(key), len(s.prefix)) && key[shared] == s.prefix[shared] {
@@ -183,7 +185,7 @@ func (sc *scratch) readBlock(left int64) error {
 
 // discard frees the spill's space and leaves it empty.
 func (sc *scratch) discard(s *spill) (err error) {
-	sc.bytes -= s.fileBytes + int64(len(s.buffer))
+	sc.bytes -= s.size()
 	if s.name != "" {
 		err = sc.fs.Remove(s.name)
 	}
