@@ -58,6 +58,11 @@ topic_defaults:
   partitions: 1
   durability: disk              # what acks=all waits for: page-cache, disk or bucket
 
+  replication.factor: 0         # 0 is 3 in a cluster, and 1 on a single node
+  min.insync.replicas: 0        # for acks=all; 0 is 2 from three replicas up, and otherwise 1
+  replica.lag.time.max.ms: 10s  # a follower this far behind leaves the in-sync set
+  unclean.leader.election.enable: false  # true lets a replica lead that may lack acknowledged records
+
   segment.bytes: 64MiB          # a segment rolls at this size,
   segment.ms: 1h                # at this age,
   segment.index.bytes: 10MiB    # or when an index reaches this size
@@ -104,3 +109,25 @@ tls:
 #       topics: {read: ["orders.*"], append: [invoices]}
 #       groups: {read: ["billing-*"]}
 users: {}
+
+# Replication between nodes that share the bucket. See docs/cluster.md.
+cluster:
+  etcd: []                      # such as [https://etcd-0:2379, https://etcd-1:2379]; empty means a single node
+  node_id: 0                    # different on each node
+  prefix: tierlog               # of this cluster's keys in etcd
+  rack: ""                      # a partition's replicas go to different racks
+  listen: 127.0.0.1:9093        # for the other nodes
+  advertise: ""                 # the address that they dial, if it is not that one
+  session: 3s                   # a node that etcd does not hear from for this long is gone
+  rebalance: 30s                # how often leadership goes back to the preferred replicas, or never
+  tls:                          # mutual TLS between nodes
+    cert_file: ""
+    key_file: ""
+    ca_file: ""
+  etcd_user: ""
+  etcd_password_file: ""
+  etcd_password_env: ""         # or the name of a variable that holds it
+  etcd_tls:                     # for https endpoints
+    cert_file: ""
+    key_file: ""
+    ca_file: ""                 # empty means the system's authorities

@@ -111,9 +111,23 @@ func (l *loader) checkListeners() {
 	if c.Listen.Pprof != "" && !IsLoopback(c.Listen.Pprof) {
 		l.fail("listen.pprof", "it has no authentication, so it must be a loopback address")
 	}
-	if host, port, err := net.SplitHostPort(c.Listen.Advertise); err == nil && (host == "" || net.ParseIP(host).IsUnspecified() || port == "0") {
-		l.fail("listen.advertise", "clients cannot connect to %s; give the host and port that they reach", c.Listen.Advertise)
+	l.checkAdvertised("listen.advertise", c.Listen.Advertise, "clients")
+}
+
+func (l *loader) checkAdvertised(key, address, callers string) {
+	if address != "" && (isWildcard(address) || HasFreePort(address)) {
+		l.fail(key, "%s cannot connect to %s; give the host and port that they reach", callers, address)
 	}
+}
+
+func isWildcard(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	return host == "" || net.ParseIP(host).IsUnspecified()
+}
+
+// HasFreePort reports whether a host:port address leaves the port to the system.
+func HasFreePort(address string) bool {
+	return strings.HasSuffix(address, ":0")
 }
 
 // IsLoopback reports whether only this machine can reach a host:port address.

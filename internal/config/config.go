@@ -28,6 +28,7 @@ type Config struct {
 	Topics           map[string]settings.Overrides
 	TLS              auth.TLSFiles
 	Users            []auth.Account
+	Cluster          Cluster
 
 	// Warnings are about things that are legal but probably not meant.
 	Warnings []string
@@ -100,5 +101,6 @@ func Defaults() Config {
 		AutoCreateTopics: true,
 		TopicDefaults:    settings.Overrides{},
 		Topics:           map[string]settings.Overrides{},
+		Cluster:          Cluster{Prefix: "tierlog", Listen: "127.0.0.1:9093", Session: 3 * time.Second, Rebalance: 30 * time.Second},
 	}
 }

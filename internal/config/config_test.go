@@ -12,12 +12,15 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/tierlog/tierlog/internal/auth"
 	"github.com/tierlog/tierlog/internal/auth/authtest"
 	"github.com/tierlog/tierlog/internal/settings"
 )
+
+var sameSecret = cmp.Transformer("Reveal", auth.Secret.Reveal)
 
 func write(t testing.TB, name, text string) string {
 	t.Helper()
@@ -56,7 +59,7 @@ func TestShippedFileHoldsEveryKeyAtItsDefault(t *testing.T) {
 		}
 	}
 	clear(l.config.TopicDefaults)
-	if diff := cmp.Diff(Defaults(), l.config); diff != "" {
+	if diff := cmp.Diff(Defaults(), l.config, cmpopts.EquateEmpty(), sameSecret); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -98,7 +101,7 @@ func TestFileThenEnvironment(t *testing.T) {
 		"Orders": {"cleanup.policy": "compact,delete", "partitions": "2"},
 		"users":  {"cleanup.policy": "compact,delete", "partitions": "4"},
 	}
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got, sameSecret); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -113,11 +116,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CRLF": crlf, "BOM": "\ufeff" + crlf, "UTF-16": utf16, "markers": "---" + sample + "---\n",
 		"capitals": strings.NewReplacer("remote", "Remote", "false", "FALSE", "debug", "DEBUG", "partitions", "Partitions").Replace(sample),
 	} {
-		if diff := cmp.Diff(load(t, sample), load(t, text)); diff != "" {
+		if diff := cmp.Diff(load(t, sample), load(t, text), sameSecret); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
 	}
-	if diff := cmp.Diff(load(t, ""), load(t, "# nothing yet\nremote:\n")); diff != "" {
+	if diff := cmp.Diff(load(t, ""), load(t, "# nothing yet\nremote:\n"), sameSecret); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -20,7 +20,10 @@ func variable(key string) string {
 }
 
 func (l *loader) readEnvironment() {
-	keyOf := map[string]string{variable("data_dirs"): "data_dirs"}
+	keyOf := map[string]string{}
+	for key := range l.lists {
+		keyOf[variable(key)] = key
+	}
 	for key := range l.keys {
 		keyOf[variable(key)] = key
 	}
@@ -28,6 +31,8 @@ func (l *loader) readEnvironment() {
 		key := "topic_defaults." + setting.Name
 		keyOf[variable(key)] = key
 	}
+
+	l.passwordVariables = append(l.passwordVariables, l.config.Cluster.EtcdPasswordEnv, l.env[variable("cluster.etcd_password_env")])
 
 	for _, name := range slices.Sorted(maps.Keys(l.env)) {
 		key, value := keyOf[name], l.env[name]
@@ -41,13 +46,22 @@ func (l *loader) readEnvironment() {
 		switch setting, isSetting := strings.CutPrefix(key, "topic_defaults."); {
 		case isSetting:
 			l.config.TopicDefaults[setting] = value
-		case key == "data_dirs":
-			l.config.DataDirs = nil
-			for dir := range strings.SplitSeq(value, ",") {
-				l.config.DataDirs = append(l.config.DataDirs, strings.TrimSpace(dir))
-			}
+		case l.lists[key] != nil:
+			*l.lists[key] = splitList(value)
 		default:
 			l.set(key, value)
 		}
 	}
+}
+
+// splitList splits at commas. A blank text is an empty list.
+func splitList(text string) []string {
+	if strings.TrimSpace(text) == "" {
+		return nil
+	}
+	items := strings.Split(text, ",")
+	for i := range items {
+		items[i] = strings.TrimSpace(items[i])
+	}
+	return items
 }

@@ -60,8 +60,10 @@ func (l *loader) readSection(section string, node *yaml.Node) {
 			if text, ok := l.scalar(e); ok {
 				l.set(e.key, text)
 			}
-		case e.key == "data_dirs":
-			l.config.DataDirs = l.list(e)
+		case l.lists[e.key] != nil:
+			*l.lists[e.key] = l.list(e)
+		case e.key == "cluster.etcd_password":
+			l.fail(e.key, "passwords stay out of this file; use etcd_password_file or etcd_password_env")
 		case e.key == "topic_defaults":
 			l.config.TopicDefaults = l.readSettings(e)
 		case e.key == "topics":
@@ -82,10 +84,11 @@ func (l *loader) readSection(section string, node *yaml.Node) {
 
 // keyNames lists every key and section.
 func (l *loader) keyNames() []string {
-	names := []string{"data_dirs", "topic_defaults", "topics", "users"}
-	for key := range maps.Keys(l.keys) {
-		section, _, _ := strings.Cut(key, ".")
-		names = append(names, key, section)
+	names := slices.AppendSeq([]string{"topic_defaults", "topics", "users"}, maps.Keys(l.lists))
+	for key := range l.keys {
+		for ; key != ""; key = key[:max(strings.LastIndex(key, "."), 0)] {
+			names = append(names, key)
+		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -97,8 +100,10 @@ func (l *loader) suggest(e entry) string {
 	if settings.CheckName(e.key) == nil {
 		return "; it is a topic setting, which goes under topic_defaults or topics"
 	}
-	if i := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix("."+name, "."+e.name) }); i >= 0 {
-		return settings.Suggest(names[i], names)
+	elsewhere := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasSuffix("."+name, "."+e.name) })
+	if len(elsewhere) > 0 {
+		// Of tls.cert_file and cluster.tls.cert_file, the first is the likelier.
+		return settings.Suggest(slices.MinFunc(elsewhere, func(a, b string) int { return len(a) - len(b) }), names)
 	}
 	return settings.Suggest(e.key, names)
 }
@@ -146,7 +151,7 @@ func (l *loader) entries(section string, node *yaml.Node, normalize func(string)
 				// A mapping's own keys win over those that it merges.
 			default:
 				l.origins[key] = fmt.Sprintf("%s:%d", l.file, pair[0].Line)
-				if taken[key] || earlier != "" && l.keys[key] != nil {
+				if taken[key] || earlier != "" && (l.keys[key] != nil || l.lists[key] != nil) {
 					l.fail(key, "it is also set at %s", earlier)
 					continue
 				}

@@ -64,7 +64,29 @@ func (c *Config) keys() map[string]setter {
 		"tls.key_file":            anyText(&c.TLS.Key),
 		"tls.client_ca_file":      anyText(&c.TLS.ClientCA),
 		"tls.require_client_cert": boolean(&c.TLS.RequireClientCert),
+
+		"cluster.node_id":            nodeID(&c.Cluster.NodeID),
+		"cluster.prefix":             etcdPrefix(&c.Cluster.Prefix),
+		"cluster.rack":               anyText(&c.Cluster.Rack),
+		"cluster.listen":             address(&c.Cluster.Listen),
+		"cluster.advertise":          orEmpty(&c.Cluster.Advertise, address),
+		"cluster.session":            duration(&c.Cluster.Session),
+		"cluster.rebalance":          orNever(&c.Cluster.Rebalance),
+		"cluster.tls.cert_file":      anyText(&c.Cluster.TLS.Cert),
+		"cluster.tls.key_file":       anyText(&c.Cluster.TLS.Key),
+		"cluster.tls.ca_file":        anyText(&c.Cluster.TLS.CA),
+		"cluster.etcd_user":          anyText(&c.Cluster.EtcdUser),
+		"cluster.etcd_password_file": anyText(&c.Cluster.EtcdPasswordFile),
+		"cluster.etcd_password_env":  anyText(&c.Cluster.EtcdPasswordEnv),
+		"cluster.etcd_tls.cert_file": anyText(&c.Cluster.EtcdTLS.Cert),
+		"cluster.etcd_tls.key_file":  anyText(&c.Cluster.EtcdTLS.Key),
+		"cluster.etcd_tls.ca_file":   anyText(&c.Cluster.EtcdTLS.CA),
 	}
+}
+
+// lists is the table of the keys that take several values.
+func (c *Config) lists() map[string]*[]string {
+	return map[string]*[]string{"data_dirs": &c.DataDirs, "cluster.etcd": &c.Cluster.Etcd}
 }
 
 func anyText(field *string) setter {
@@ -121,6 +143,15 @@ func duration(field *time.Duration) setter {
 			return errors.New("it must be at least 1ms")
 		}
 		return err
+	}
+}
+
+func orNever(field *time.Duration) setter {
+	return func(text string) error {
+		if *field = 0; text == "0" || text == "0s" || strings.EqualFold(text, "never") {
+			return nil
+		}
+		return duration(field)(text)
 	}
 }
 

@@ -39,6 +39,7 @@ func LoadRemote(url, endpoint, region string, environ []string) (Remote, error) 
 type loader struct {
 	config Config
 	keys   map[string]setter
+	lists  map[string]*[]string
 	file   string
 	env    map[string]string
 	// origins says where each key was last set: "file:line" or a variable's name.
@@ -50,7 +51,7 @@ type loader struct {
 
 func newLoader(file string, environ []string) *loader {
 	l := &loader{config: Defaults(), file: file, env: map[string]string{}, origins: map[string]string{}}
-	l.keys = l.config.keys()
+	l.keys, l.lists = l.config.keys(), l.config.lists()
 	for _, pair := range environ {
 		name, value, _ := strings.Cut(pair, "=")
 		l.env[name] = value
@@ -72,6 +73,7 @@ func (l *loader) load() error {
 		l.checkRemote()
 		l.checkListeners()
 		l.checkTLS()
+		l.checkCluster()
 	}
 	return errors.Join(l.errs...)
 }

@@ -19,7 +19,8 @@ func (l *loader) readUser(user entry) {
 			if account.Password.Reveal() != "" {
 				l.fail(e.key, "give only one of password_file and password_env")
 			}
-			account.Password = l.readPassword(e)
+			source, _ := l.scalar(e)
+			account.Password = l.readPassword(e.key, source)
 		case "password":
 			l.fail(e.key, "passwords stay out of this file; use password_file or password_env")
 		case "topics":
@@ -33,19 +34,19 @@ func (l *loader) readUser(user entry) {
 	l.config.Users = append(l.config.Users, account)
 }
 
-func (l *loader) readPassword(e entry) auth.Secret {
-	source, _ := l.scalar(e)
-	if e.name == "password_file" {
+// readPassword reads the file or the variable that a key names.
+func (l *loader) readPassword(key, source string) auth.Secret {
+	if strings.HasSuffix(key, "_file") {
 		secret, err := auth.SecretFromFile(source)
 		if err != nil {
-			l.fail(e.key, "%v", err)
+			l.fail(key, "%v", err)
 		}
 		return secret
 	}
 	l.passwordVariables = append(l.passwordVariables, source)
 	if l.env[source] == "" {
 		// Not quoted: a password may have been put where its variable's name belongs.
-		l.fail(e.key, "the variable that it names is unset or empty")
+		l.fail(key, "the variable that it names is unset or empty")
 	}
 	return auth.NewSecret(l.env[source])
 }
