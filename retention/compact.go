@@ -47,7 +47,7 @@ func (j *job) compact(end int64) error {
 		v := j.partition.View()
 		var readErr error
 		r := round{job: j, soundBelow: math.MaxInt64, repairableAt: math.MaxInt64, unwatched: math.MaxInt64}
-		r.end = planRound(j.segments(v.LogStart, end, &readErr), v.Compacted, j.surveyBits())
+		r.end = planRound(j.segments(v.LogStart, end, &readErr), v.Compacted, j.maxSurveyBits())
 		if readErr != nil {
 			return readErr
 		}
@@ -69,7 +69,7 @@ func (r *round) run(v *manifest.View) (err error) {
 	}
 	for from := v.LogStart; from < r.end; {
 		var readErr error
-		window := planWindow(r.segments(from, r.end, &readErr), r.surveyBits())
+		window := planWindow(r.segments(from, r.end, &readErr), r.maxSurveyBits())
 		if readErr != nil {
 			return readErr
 		}
@@ -147,8 +147,8 @@ func (r *round) rewriteWindow(objects []object) error {
 		var g group
 		for i := range objects {
 			o := &objects[i]
-			if o.unsound || o.End <= r.partition.View().LogStart ||
-				!o.worthRewriting(r.settings, o.End <= r.soundBelow) || !g.fits(r.settings, o.shrunk()) {
+			trimmed := o.End <= r.partition.View().LogStart
+			if o.unsound || trimmed || !o.worthRewriting(r.settings, o.End <= r.soundBelow) || !g.fits(r.settings, o.shrunk()) {
 				break
 			}
 			g.add(o.shrunk())

@@ -3,10 +3,7 @@ package retention
 import (
 	"context"
 	"errors"
-	"runtime"
-	"sync"
 	"time"
-	"weak"
 
 	"golang.org/x/time/rate"
 
@@ -58,24 +55,6 @@ type Compactor struct {
 	memos *memos
 }
 
-// memos is apart from the Compactor, whose options may lead back to the
-// partitions: a cleanup that held on to those would never run.
-type memos struct {
-	mu sync.Mutex
-	of map[weak.Pointer[manifest.Partition]]memo
-}
-
-// memo is what the last Run on a partition concluded. It saves reading the
-// manifest's pages again for as long as nothing changes.
-type memo struct {
-	settings   settings.Topic
-	end, count int64
-	// idleUntil is when time alone brings work, in Unix milliseconds.
-	idleUntil int64
-	// Nothing is left to merge below mergeFrom.
-	mergeFrom int64
-}
-
 // NewCompactor returns a compactor. It does no I/O.
 func NewCompactor(o CompactorOptions) *Compactor {
 	o.MemoryBytes = max(o.MemoryBytes, minMemoryBytes)
@@ -87,7 +66,7 @@ func NewCompactor(o CompactorOptions) *Compactor {
 		options:   o,
 		bandwidth: rate.NewLimiter(limit, stepBytes),
 		turn:      make(chan struct{}, 1),
-		memos:     &memos{of: map[weak.Pointer[manifest.Partition]]memo{}},
+		memos:     newMemos(),
 	}
 }
 
@@ -140,61 +119,8 @@ func (c *Compactor) Run(ctx context.Context, p *manifest.Partition, s settings.T
 	return errors.Join(err, j.damage)
 }
 
-// run updates m. scheduled says to compact even if the backlog is not due.
-func (j *job) run(m *memo, scheduled bool) (err error) {
-	v := j.partition.View()
-	mergeTo := v.End
-	m.end, m.idleUntil = v.End, never
-	if j.settings.Compact {
-		now := time.Now().UnixMilli()
-		b := planBacklog(j.settings, now, v.CleanBytes, v.End, j.segments(v.Compacted, v.End, &err))
-		if err != nil {
-			return err
-		}
-		if scheduled || now >= b.dueAt {
-			if err := j.compact(b.end); err != nil {
-				return err
-			}
-			m.mergeFrom, b.dueAt = 0, never
-		}
-		mergeTo, m.idleUntil = b.end, min(b.dueAt, b.growsAt)
-		// Clean and dirty objects merge apart, so that the dirty ratio stays true.
-		if compacted := j.partition.View().Compacted; m.mergeFrom < compacted {
-			if _, err := j.merge(m.mergeFrom, compacted); err != nil {
-				return err
-			}
-			m.mergeFrom = compacted
-		}
-	}
-	m.mergeFrom, err = j.merge(m.mergeFrom, mergeTo)
-	m.count = j.partition.View().Count
-	return err
-}
-
-func (c *memos) recall(p *manifest.Partition) memo {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.of[weak.Make(p)]
-}
-
-// remember keeps a memo for as long as its partition is in use.
-func (c *memos) remember(p *manifest.Partition, m memo) {
-	key := weak.Make(p)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if _, known := c.of[key]; !known {
-		runtime.AddCleanup(p, c.forget, key)
-	}
-	c.of[key] = m
-}
-
-func (c *memos) forget(key weak.Pointer[manifest.Partition]) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.of, key)
-}
-
-func (c *Compactor) surveyBits() int64 { return c.options.MemoryBytes / surveyShare * 8 }
+// maxSurveyBits is the memory that one survey may spend on marks and objects.
+func (c *Compactor) maxSurveyBits() int64 { return c.options.MemoryBytes / surveyShare * 8 }
 
 // newFinder divides the budgets. With less disk than buffers it uses no disk.
 func (j *job) newFinder(superseded func(old, by occurrence)) *finder {

@@ -7,7 +7,7 @@
 //
 // A [Compactor] rewrites segment objects. Its choices are pure functions too
 // (plan.go, merge.go). A compaction first finds the superseded records by
-// comparing keys, on scratch disk if need be (survey.go, finder.go), then
-// rewrites objects oldest first, committing each before it begins the next
-// (compact.go). Every commit leaves a valid log, so a crash costs only work.
+// comparing keys, on scratch disk if need be (survey.go, finder.go, spill.go,
+// table.go), then rewrites objects oldest first, committing each before it begins
+// the next (compact.go). Every commit leaves a valid log, so a crash costs only work.
 package retention

@@ -34,6 +34,38 @@ type job struct {
 	unpaced int
 }
 
+// run compacts if that is due, merges, and updates m.
+// scheduled says to compact even if the backlog is not due.
+func (j *job) run(m *memo, scheduled bool) (err error) {
+	v := j.partition.View()
+	mergeTo := v.End
+	m.end, m.idleUntil = v.End, never
+	if j.settings.Compact {
+		now := time.Now().UnixMilli()
+		b := planBacklog(j.settings, now, v.CleanBytes, v.End, j.segments(v.Compacted, v.End, &err))
+		if err != nil {
+			return err
+		}
+		if scheduled || now >= b.dueAt {
+			if err := j.compact(b.end); err != nil {
+				return err
+			}
+			m.mergeFrom, b.dueAt = 0, never
+		}
+		mergeTo, m.idleUntil = b.end, min(b.dueAt, b.growsAt)
+		// Clean and dirty objects merge apart, so that the dirty ratio stays true.
+		if compacted := j.partition.View().Compacted; m.mergeFrom < compacted {
+			if _, err := j.merge(m.mergeFrom, compacted); err != nil {
+				return err
+			}
+			m.mergeFrom = compacted
+		}
+	}
+	m.mergeFrom, err = j.merge(m.mergeFrom, mergeTo)
+	m.count = j.partition.View().Count
+	return err
+}
+
 // noteDamage returns the damage to an object that err is, or nil. Work goes around it.
 func (j *job) noteDamage(err error) *remote.DamageError {
 	damage, ok := errors.AsType[*remote.DamageError](err)

@@ -89,7 +89,7 @@ func TestCompactionInSeveralWindowsAndRounds(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.settings.SegmentBytes, r.limits.MemoryBytes = 1, minMemoryBytes
 		r.restart()
-		n := int(r.compactor.surveyBits()/objectBits) + 10
+		n := int(r.compactor.maxSurveyBits()/objectBits) + 10
 		for i := range n {
 			r.put(fmt.Sprintf("kept%d=v", i), fmt.Sprintf("k%d=v", i))
 		}

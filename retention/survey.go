@@ -2,7 +2,6 @@ package retention
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"sort"
 
@@ -117,7 +116,8 @@ func (r *round) feed(f *finder, o *object) error {
 				err = errors.New("the object has more records than the manifest says")
 			}
 			if err != nil {
-				o.unsound = r.goAround(o.Base, o.End, batchDamage(o.Segment, b, err))
+				r.goAround(o.Base, o.End, batchDamage(o.Segment, b, err))
+				o.unsound = true
 				break
 			}
 			at := occurrence{o.first + n, recordBytes(rec), rec.Value == nil}
@@ -149,5 +149,5 @@ func recordBytes(r record.Record) uint32 {
 
 // batchDamage locates a batch that has the right checksum but cannot be decoded.
 func batchDamage(s remote.Segment, b record.Batch, cause error) error {
-	return &remote.DamageError{Key: s.Key, Base: b.BaseOffset(), End: b.EndOffset(), Reason: fmt.Sprint(cause)}
+	return &remote.DamageError{Key: s.Key, Base: b.BaseOffset(), End: b.EndOffset(), Reason: cause.Error()}
 }
