@@ -66,7 +66,7 @@ func (s *Server) Wipe() {
 	s.interrupt()
 	s.keys = map[string]cluster.Entry{}
 	s.leases = map[cluster.Lease]*lease{}
-	s.history, s.revision, s.compacted = nil, firstRevision, firstRevision
+	s.history, s.revision, s.compacted = nil, firstRevision, 0
 }
 
 // Stop begins an outage of the server itself. Watches fail, leases do not
