@@ -14,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/cluster/etcd/etcdtest"
 	"github.com/tierlog/tierlog/internal/cluster/memstore"
 )
 
@@ -30,14 +31,14 @@ func inMemory(t *testing.T) subject {
 }
 
 func onEtcd(t *testing.T) subject {
-	s := startEtcd(t, 1, "http")[0]
+	s := etcdtest.Start(t, 1, "http")[0]
 	store := ready(t, open(t, Options{Prefix: "tierlog"}, s))
 	compact := func() {
 		_, revision := load(t, store)
 		_, err := store.members[0].client.Compact(t.Context(), revision, clientv3.WithCompactPhysical())
 		check(t, err)
 	}
-	return subject{store, compact, s.replace, func() { s.kill(); s.start() }}
+	return subject{store, compact, s.Replace, func() { s.Kill(); s.Start() }}
 }
 
 func TestContract(t *testing.T) {

@@ -18,11 +18,12 @@ import (
 
 	"github.com/tierlog/tierlog/internal/auth/authtest"
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/cluster/etcd/etcdtest"
 )
 
 func TestPrefixesAreApart(t *testing.T) {
 	t.Parallel()
-	s := startEtcd(t, 1, "http")[0]
+	s := etcdtest.Start(t, 1, "http")[0]
 	one, other := ready(t, open(t, Options{Prefix: "log"}, s)), open(t, Options{Prefix: "log2"}, s)
 	w := running(t, one, "a")
 	write(t, other, put("a", "v"), put("theirs", "v"))
@@ -37,7 +38,7 @@ func TestPrefixesAreApart(t *testing.T) {
 
 func TestLoadIsOfOneRevision(t *testing.T) {
 	t.Parallel()
-	s := ready(t, open(t, Options{Prefix: "tierlog"}, startEtcd(t, 1, "http")...))
+	s := ready(t, open(t, Options{Prefix: "tierlog"}, etcdtest.Start(t, 1, "http")...))
 	var writes []cluster.Write
 	for i := range pageKeys {
 		writes = append(writes, put(fmt.Sprint("a/", i), "v"))
@@ -64,23 +65,23 @@ func TestLoadIsOfOneRevision(t *testing.T) {
 
 func TestAMinorityOfMembersMayFail(t *testing.T) {
 	t.Parallel()
-	servers := startEtcd(t, 3, "http")
+	servers := etcdtest.Start(t, 3, "http")
 	s := ready(t, open(t, Options{Prefix: "tierlog"}, servers...))
 	lease := leased(t, s, "member", time.Minute)
-	inUse := func() *server { return servers[s.preferred.Load()] }
+	inUse := func() *etcdtest.Server { return servers[s.preferred.Load()] }
 
 	// A paused process keeps its connections open, and says nothing.
 	paused := inUse()
 	w := running(t, open(t, Options{Prefix: "tierlog"}, paused), "a")
-	check(t, paused.cmd.Process.Signal(syscall.SIGSTOP))
+	paused.Signal(syscall.SIGSTOP)
 	w.fails()
 	check(t, s.Renew(t.Context(), lease))
 	running(t, s, "b")
-	check(t, paused.cmd.Process.Signal(syscall.SIGCONT))
+	paused.Signal(syscall.SIGCONT)
 	ready(t, open(t, Options{Prefix: "tierlog"}, paused))
 
 	dead := inUse()
-	dead.kill()
+	dead.Kill()
 	ready(t, s)
 	check(t, s.Renew(t.Context(), lease))
 
@@ -89,18 +90,18 @@ func TestAMinorityOfMembersMayFail(t *testing.T) {
 	w = running(t, open(t, Options{Prefix: "tierlog"}, last), "c")
 	for _, server := range servers {
 		if server != last {
-			server.kill()
+			server.Kill()
 		}
 	}
 	w.fails()
-	dead.start()
+	dead.Start()
 	check(t, ready(t, s).Renew(t.Context(), lease))
 }
 
 // TestASilentEndpointIsPassedOver has the first endpoint accept a connection and never answer.
 func TestASilentEndpointIsPassedOver(t *testing.T) {
 	t.Parallel()
-	live := startEtcd(t, 1, "http")[0]
+	live := etcdtest.Start(t, 1, "http")[0]
 	ready(t, open(t, Options{}, live))
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
@@ -138,7 +139,7 @@ func failsWith(t *testing.T, s *Store, want string) {
 
 func TestPasswords(t *testing.T) {
 	t.Parallel()
-	server := startEtcd(t, 1, "http")[0]
+	server := etcdtest.Start(t, 1, "http")[0]
 	s := ready(t, open(t, Options{Prefix: "tierlog", User: "node", Password: "hunter2"}, server))
 	anonymous := open(t, Options{Prefix: "tierlog"}, server)
 	enableAuth := func() {
@@ -184,7 +185,7 @@ func TestPasswords(t *testing.T) {
 	}
 	s.members[0].token.Store(nil)
 	load(t, s)
-	server.replace()
+	server.Replace()
 	enableAuth()
 	eventually(t, func() error { return failure(t, s) })
 }
@@ -193,7 +194,7 @@ func TestTLS(t *testing.T) {
 	t.Parallel()
 	ca := authtest.NewAuthority(t)
 	identity, client := ca.Issue(t, "etcd"), ca.Issue(t, "node")
-	server := startEtcd(t, 1, "https", "--cert-file="+identity.CertFile, "--key-file="+identity.KeyFile, "--trusted-ca-file="+ca.CertFile, "--client-cert-auth")[0]
+	server := etcdtest.Start(t, 1, "https", "--cert-file="+identity.CertFile, "--key-file="+identity.KeyFile, "--trusted-ca-file="+ca.CertFile, "--client-cert-auth")[0]
 	var config atomic.Pointer[tls.Config]
 	config.Store(authtest.NewAuthority(t).ClientConfig(client))
 	s := open(t, Options{Prefix: "tierlog", TLS: config.Load}, server)
@@ -203,6 +204,6 @@ func TestTLS(t *testing.T) {
 	config.Store(ca.ClientConfig(client))
 	check(t, s.Renew(t.Context(), leased(t, ready(t, s), "member", time.Minute)))
 	running(t, s, "a")
-	server.kill()
+	server.Kill()
 	failsWith(t, s, "connection refused")
 }

@@ -2,17 +2,12 @@ package etcd
 
 import (
 	"context"
-	"fmt"
-	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/cluster/etcd/etcdtest"
 )
 
 const patience = 30 * time.Second
@@ -35,80 +30,9 @@ func eventually(t *testing.T, try func() error) {
 	}
 }
 
-// A server is a process of the real etcd.
-type server struct {
-	t            *testing.T
-	address, dir string
-	args         []string
-	cmd          *exec.Cmd
-}
-
-// freeAddresses returns distinct addresses that nothing listens on.
-func freeAddresses(t *testing.T, n int) (addresses []string) {
-	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		check(t, err)
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
-	}
-	return addresses
-}
-
-// startEtcd starts a cluster whose clients use scheme, and does not wait for it.
-func startEtcd(t *testing.T, members int, scheme string, flags ...string) (servers []*server) {
-	if _, err := exec.LookPath("etcd"); err != nil && os.Getenv("ITEST_REQUIRE") != "1" {
-		t.Skip("etcd is not on PATH")
-	}
-	addresses := freeAddresses(t, 2*members)
-	var initial []string
-	for i, peer := range addresses[members:] {
-		initial = append(initial, fmt.Sprintf("%d=http://%s", i, peer))
-	}
-	for i, address := range addresses[:members] {
-		s := &server{t: t, address: address, dir: t.TempDir()}
-		client, peer := scheme+"://"+address, "http://"+addresses[members+i]
-		s.args = slices.Concat(flags, []string{
-			fmt.Sprint("--name=", i), "--data-dir=" + filepath.Join(s.dir, "data"), "--initial-cluster=" + strings.Join(initial, ","),
-			"--listen-client-urls=" + client, "--advertise-client-urls=" + client,
-			"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer,
-			"--heartbeat-interval=50", "--election-timeout=500", "--bcrypt-cost=4",
-		})
-		s.start()
-		t.Cleanup(func() {
-			if s.kill(); t.Failed() {
-				log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
-				t.Logf("etcd %s:\n%s", address, log[max(len(log)-2000, 0):])
-			}
-		})
-		servers = append(servers, s)
-	}
-	return servers
-}
-
-func (s *server) start() {
-	log, err := os.Create(filepath.Join(s.dir, "log"))
-	check(s.t, err)
-	defer log.Close()
-	s.cmd = exec.Command("etcd", s.args...)
-	s.cmd.Stderr = log
-	check(s.t, s.cmd.Start())
-}
-
-func (s *server) kill() {
-	_ = s.cmd.Process.Kill() // it may be dead already
-	_ = s.cmd.Wait()
-}
-
-// replace puts an empty etcd at the same address.
-func (s *server) replace() {
-	s.kill()
-	check(s.t, os.RemoveAll(filepath.Join(s.dir, "data")))
-	s.start()
-}
-
-func open(t *testing.T, o Options, servers ...*server) *Store {
+func open(t *testing.T, o Options, servers ...*etcdtest.Server) *Store {
 	for _, s := range servers {
-		o.Endpoints = append(o.Endpoints, s.address)
+		o.Endpoints = append(o.Endpoints, s.Address)
 	}
 	store, err := Open(o)
 	check(t, err)
