@@ -74,6 +74,13 @@ func (ps producers) check(b record.Batch, now int64) (Appended, error) {
 	return Appended{}, nil
 }
 
+// Knows reports whether the log remembers a batch of a producer.
+func (l *Log) Knows(producerID int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.producers[producerID] != nil
+}
+
 // add notes a batch that is in the log.
 func (ps *producers) add(b record.Batch, now int64) {
 	if idempotent(b) {

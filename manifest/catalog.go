@@ -19,6 +19,9 @@ type Catalog struct {
 	Topics   []Topic `json:"topics,omitempty"`
 	// Deleted holds deleted topics until their objects are gone.
 	Deleted []Topic `json:"deleted,omitempty"`
+	// LeaderEpochEnd, in a cluster's catalog, is above every leader epoch that
+	// has been used. It is 0 in a single node's.
+	LeaderEpochEnd int32 `json:"leader_epoch_end,omitempty"`
 }
 
 // Topic is an entry of a Catalog.
@@ -59,6 +62,9 @@ func ClaimStore(ctx context.Context, c *remote.Client, epoch int64) (*Store, Cat
 		}
 		if err != nil {
 			return nil, Catalog{}, err
+		}
+		if doc.Shared() {
+			return nil, Catalog{}, ErrShared
 		}
 		if doc.Epoch > epoch {
 			return nil, Catalog{}, fmt.Errorf("%s is claimed at epoch %d: %w", catalogKey, doc.Epoch, ErrSuperseded)

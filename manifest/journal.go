@@ -18,6 +18,9 @@ type Journal struct {
 	// Sequence counts the writes; the newest copy wins.
 	Sequence int64 `json:"sequence"`
 	Slot     int   `json:"slot"`
+	// Disk, unless 0, is the random id by which a cluster knows this disk as Node's.
+	Disk uint64 `json:"disk,omitempty"`
+	Node int32  `json:"node,omitempty"`
 	// Claims are the last token known to have reached the node record, and
 	// those that were sent since.
 	Claims []string `json:"claims"`

@@ -152,9 +152,9 @@ func (w *watch) look(ctx context.Context, lease time.Duration) error {
 }
 
 func (w *watch) read(ctx context.Context) error {
-	node, version, err := readDocument[Node](ctx, w.client, nodeKey)
+	node, version, err := readDocument[Node](ctx, w.client, nodeKey(0))
 	if errors.Is(err, remote.ErrNotFound) {
-		return expectNothing(ctx, w.client, catalogKey, nodeKey)
+		return expectNothing(ctx, w.client, catalogKey, nodeKey(0))
 	}
 	if err != nil || version == w.version {
 		return err
@@ -186,7 +186,7 @@ func (l *Lease) Release(ctx context.Context, tails []Tail) error {
 }
 
 func (l *Lease) swap(ctx context.Context, node Node) error {
-	version, err := swapDocument(ctx, l.client, nodeKey, node, l.version)
+	version, err := swapDocument(ctx, l.client, nodeKey(node.ID), node, l.version)
 	if err == nil {
 		l.node, l.version = node, version
 	}

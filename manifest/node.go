@@ -2,12 +2,13 @@ package manifest
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/tierlog/tierlog/remote"
 )
 
-const nodeKey = "nodes/0.json"
+func nodeKey(id int32) string { return fmt.Sprintf("nodes/%d.json", id) }
 
 // leaderEpochBlock is how many leader epochs each claim reserves: one for the
 // claiming process, the rest for starts of the same disk without the bucket.
@@ -16,6 +17,9 @@ const leaderEpochBlock = 100
 // Node is the record of who writes a store, and of the tails that hold what is
 // not yet in segment objects. Its slices are never changed in place.
 type Node struct {
+	// ID is 0 unless the node is a Member of a cluster.
+	ID     int32 `json:"id,omitempty"`
+	Member bool  `json:"member,omitempty"`
 	// Epoch rises with every claim.
 	Epoch int64 `json:"epoch"`
 	// Claim is the token of the process that raised Epoch. Its disk keeps a copy.
@@ -41,9 +45,9 @@ type Tail struct {
 	Sealed bool    `json:"sealed,omitempty"`
 }
 
-// ReadNode returns a store's node record, or remote.ErrNotFound.
-func ReadNode(ctx context.Context, c *remote.Client) (Node, error) {
-	node, _, err := readDocument[Node](ctx, c, nodeKey)
+// ReadNode returns a node's record, or remote.ErrNotFound.
+func ReadNode(ctx context.Context, c *remote.Client, id int32) (Node, error) {
+	node, _, err := readDocument[Node](ctx, c, nodeKey(id))
 	return node, err
 }
 

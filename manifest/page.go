@@ -161,6 +161,7 @@ type partitionDocument struct {
 	End      int64         `json:"end"`
 	Epochs   record.Epochs `json:"leader_epochs,omitempty"`
 	Deleted  bool          `json:"deleted,omitempty"`
+	Tails    []TailRef     `json:"tails,omitempty"`
 	Cleaning
 	// CleanBytes and Oldest are derived from the tree. They let retention see
 	// that it has nothing to do without reading a page.

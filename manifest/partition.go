@@ -31,8 +31,10 @@ type Options struct {
 	Pages     *Pages
 	Topic     TopicID
 	Partition int32
-	// Epoch is the writer's.
+	// Epoch is the writer's: its node's, or in a cluster its leader epoch.
 	Epoch int64
+	// Tail is where a leader in a cluster ships to. Its claim names that too.
+	Tail TailRef
 	// Grace is how long an object stays after it is listed for deletion.
 	Grace time.Duration
 }
@@ -91,6 +93,9 @@ func Claim(ctx context.Context, o Options) (*Partition, error) {
 		}
 		if doc.Epoch > o.Epoch {
 			return nil, supersededBy(o, doc.Epoch)
+		}
+		if o.Tail != (TailRef{}) {
+			doc.name(o.Tail)
 		}
 		doc.Epoch = o.Epoch
 		doc.Claims++
@@ -161,6 +166,12 @@ func (p *Partition) Reserved(key string) bool {
 	defer p.mu.Unlock()
 	_, reserved := p.reserved[key]
 	return reserved
+}
+
+// Abandoned reports whether a key is the partition's, and can never be committed.
+func (p *Partition) Abandoned(key string) bool {
+	epoch, ok := KeyEpoch(key)
+	return ok && epoch <= p.options.Epoch && strings.HasPrefix(key, p.View().tree.folder) && !p.Reserved(key)
 }
 
 // commit queues a change and returns its outcome. Whoever gets the turn commits

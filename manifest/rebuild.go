@@ -56,7 +56,7 @@ func Rebuild(ctx context.Context, o Options) (Rebuilt, error) {
 	}
 
 	var result Rebuilt
-	doc := partitionDocument{Topic: o.Topic, Partition: o.Partition, Epoch: previous.Epoch, Claims: previous.Claims}
+	doc := partitionDocument{Topic: o.Topic, Partition: o.Partition, Epoch: previous.Epoch, Claims: previous.Claims, Tails: previous.Tails}
 	for _, c := range found {
 		doc.Epoch, doc.Claims = max(doc.Epoch, c.epoch), max(doc.Claims, c.serial>>serialBits)
 		if c.unreadable {

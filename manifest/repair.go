@@ -53,14 +53,14 @@ func Borrow(ctx context.Context, r Repairer) (*Lease, error) {
 	var node Node
 	damage := decode(data, &node)
 	if errors.Is(damage, ErrFormat) {
-		return nil, fmt.Errorf("%s: %w", nodeKey, damage)
+		return nil, fmt.Errorf("%s: %w", nodeKey(0), damage)
 	}
 	if damage == nil {
 		damage = node.CheckCurrent(ctx, r.Client)
 	}
 	if errors.Is(damage, ErrCorrupt) {
 		if node, damage = r.rebuildNode(ctx); damage == nil && version != "" {
-			damage = copyAside(ctx, r.Client, nodeKey, data)
+			damage = copyAside(ctx, r.Client, nodeKey(0), data)
 		}
 	}
 	if damage != nil {
@@ -80,10 +80,10 @@ func (n Node) CheckCurrent(ctx context.Context, c *remote.Client) error {
 	if err != nil || epoch <= n.Epoch {
 		return err
 	}
-	if n, err = ReadNode(ctx, c); err != nil || epoch <= n.Epoch {
+	if n, err = ReadNode(ctx, c, 0); err != nil || epoch <= n.Epoch {
 		return err
 	}
-	return fmt.Errorf("%s: %w: it went back to epoch %d, but %s is at %d", nodeKey, ErrCorrupt, n.Epoch, catalogKey, epoch)
+	return fmt.Errorf("%s: %w: it went back to epoch %d, but %s is at %d", nodeKey(0), ErrCorrupt, n.Epoch, catalogKey, epoch)
 }
 
 // awaitSilence returns the node record's bytes and version, which are empty if
@@ -92,7 +92,7 @@ func (r Repairer) awaitSilence(ctx context.Context) ([]byte, remote.Version, err
 	var first remote.Version
 	var since time.Time
 	for {
-		data, version, err := r.Client.Read(ctx, nodeKey)
+		data, version, err := r.Client.Read(ctx, nodeKey(0))
 		if err != nil && !errors.Is(err, remote.ErrNotFound) {
 			return nil, "", err
 		}

@@ -51,6 +51,9 @@ type View struct {
 	Cleaning
 	// Deleted marks the tombstone of a deleted topic's partition.
 	Deleted bool
+	// Tails may hold what follows End. The last is the last writer's, and there
+	// is none only if there is no manifest.
+	Tails []TailRef
 
 	tree pageTree
 	doc  partitionDocument
@@ -61,7 +64,7 @@ func newView(o Options, doc partitionDocument) *View {
 	return &View{
 		LogStart: doc.LogStart, End: doc.End,
 		Count: all.Count, Size: all.Size, LogBytes: all.LogBytes, Records: all.Records,
-		CleanBytes: doc.CleanBytes, Epochs: doc.Epochs, Cleaning: doc.Cleaning, Deleted: doc.Deleted,
+		CleanBytes: doc.CleanBytes, Epochs: doc.Epochs, Cleaning: doc.Cleaning, Deleted: doc.Deleted, Tails: doc.tails(),
 		tree: pageTree{o.Pages, o.folder()}, doc: doc,
 	}
 }

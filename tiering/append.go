@@ -24,11 +24,8 @@ type Receipt struct {
 // They are not acknowledged until Await has returned. It may change the batches
 // in place, and keeps none of them.
 func (l *Log) Append(ctx context.Context, batches ...record.Batch) (Receipt, error) {
-	if err := l.refusals.check(batches); err != nil {
-		return Receipt{}, err
-	}
 	r, err := l.append(ctx, batches)
-	if err != nil && (errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDiskFull) || errors.Is(err, ctx.Err())) {
+	if err != nil && (errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDiskFull) || errors.Is(err, ErrNotLeader) || errors.Is(err, ctx.Err())) {
 		l.refusals.add(batches)
 	}
 	return r, err
@@ -39,6 +36,9 @@ func (l *Log) append(ctx context.Context, batches []record.Batch) (Receipt, erro
 	s := l.settings.Load()
 	local, err := l.openForWriting(ctx, s)
 	if err != nil {
+		return Receipt{}, err
+	}
+	if err := l.refusals.check(batches, local); err != nil {
 		return Receipt{}, err
 	}
 	rules := admissionRules(s, began)
@@ -52,7 +52,12 @@ func (l *Log) append(ctx context.Context, batches []record.Batch) (Receipt, erro
 	if err := l.m.disk.admit(ctx, size); err != nil {
 		return Receipt{}, err
 	}
-	a, err := local.Append(l.m.LeaderEpoch(), batches...)
+	var a hot.Appended
+	if l.leader != nil {
+		a, err = l.leader.append(local, batches, began)
+	} else {
+		a, err = local.Append(l.m.LeaderEpoch(), batches...)
+	}
 	if err != nil {
 		return Receipt{}, l.localError(err)
 	}
@@ -101,7 +106,8 @@ func (l *Log) changed(at time.Time) error {
 	}
 	if l.bucketDurable() {
 		l.m.shipper.wake.send()
-	} else {
+	}
+	if !l.bucketDurable() || l.leader != nil {
 		l.watchers.notify()
 	}
 	if l.m.draining.Load() {
@@ -120,6 +126,9 @@ func (l *Log) localError(err error) error {
 	case errors.Is(err, hot.ErrNoSpace):
 		l.m.disk.squeeze()
 		return fmt.Errorf("%w: %w", ErrDiskFull, err)
+	case l.leader != nil && errors.Is(err, hot.ErrFailed):
+		l.report(err)
+		return err
 	default:
 		return err
 	}
@@ -151,6 +160,9 @@ func milliseconds(d time.Duration) int64 {
 // Acked reports whether Await would return at once. With all the writer asked
 // for acks=all, and otherwise for acks=1.
 func (l *Log) Acked(r Receipt, all bool) bool {
+	if all && l.leader != nil && l.leader.committed.Load() < r.End {
+		return false
+	}
 	switch l.settings.Load().Durability {
 	case settings.Bucket:
 		return l.shipped.Load() >= r.End
@@ -164,20 +176,26 @@ func (l *Log) Acked(r Receipt, all bool) bool {
 // Await returns once appended batches are as durable as the topic promises.
 // After an error they may or may not survive.
 func (l *Log) Await(ctx context.Context, r Receipt, all bool) error {
-	if l.bucketDurable() {
-		local := l.local.Load()
-		// The shipper takes only synced bytes; a failed sync is reported from here.
-		if err := local.Sync(r.End); err != nil {
-			return l.localError(err)
-		}
-		l.m.waiting.Add(1)
-		defer l.m.waiting.Add(-1)
-		return l.waitFor(ctx, func() bool { return l.shipped.Load() >= r.End })
-	}
 	if l.Acked(r, all) {
 		return nil
 	}
-	return l.localError(l.local.Load().Sync(r.End))
+	// The shipper takes only synced bytes; a failed sync is reported from here.
+	if l.settings.Load().Durability != settings.PageCache {
+		if err := l.local.Load().Sync(r.End); err != nil {
+			return l.localError(err)
+		}
+	}
+	if all && l.leader != nil {
+		if err := l.leader.awaitCommit(ctx, r.End); err != nil {
+			return err
+		}
+	}
+	if !l.bucketDurable() {
+		return nil
+	}
+	l.m.waiting.Add(1)
+	defer l.m.waiting.Add(-1)
+	return l.waitFor(ctx, func() bool { return l.shipped.Load() >= r.End })
 }
 
 // Trim moves the log start up to an offset, and returns the log start.
@@ -185,6 +203,9 @@ func (l *Log) Trim(ctx context.Context, offset int64) (int64, error) {
 	s := l.settings.Load()
 	local, err := l.openForWriting(ctx, s)
 	if err != nil {
+		return 0, err
+	}
+	if err := l.awaitSettled(ctx, local); err != nil {
 		return 0, err
 	}
 	b := l.bounds(local)
@@ -197,7 +218,10 @@ func (l *Log) Trim(ctx context.Context, offset int64) (int64, error) {
 	if err := l.raiseLogStart(local, offset); err != nil {
 		return 0, err
 	}
-	if s.Durability == settings.Bucket {
+	if l.leader != nil {
+		err = l.leader.awaitLogStart(ctx, offset)
+	}
+	if err == nil && s.Durability == settings.Bucket {
 		err = l.waitFor(ctx, func() bool { return l.shippedStart.Load() >= offset })
 	}
 	return max(offset, b.Start), err

@@ -8,7 +8,7 @@ import (
 // Many slow partitions add a run each to every object. Carrying must merge them.
 func TestCarryingBoundsTheRunsOfManyPartitions(t *testing.T) {
 	const partitions, maxRuns, budget = 100, 2000, 800 << 10
-	x, random := newTailIndex(), rand.New(rand.NewPCG(1, 1))
+	x, random := newTailIndex(0), rand.New(rand.NewPCG(1, 1))
 	var carried int64
 	for sequence := range int64(600) {
 		size := uint32(90 + random.IntN(20))
@@ -23,7 +23,7 @@ func TestCarryingBoundsTheRunsOfManyPartitions(t *testing.T) {
 				entries = append(entries, tailEntry{Partition: p, Base: r.base, End: r.end, Size: uint32(100 * (r.end - r.base))})
 			}
 		}
-		x.add(&tailObject{id: tailID{1, sequence}}, entries, plan.objects)
+		x.add(&tailObject{id: tailID{0, 1, sequence}}, entries, plan.objects)
 		if x.retire(); x.runs > 600*partitions/10 {
 			t.Fatalf("%d runs after %d objects", x.runs, sequence)
 		}

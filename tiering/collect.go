@@ -3,6 +3,8 @@ package tiering
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -19,6 +21,11 @@ func (l *Log) collect() error {
 	claimed := l.claimed.Load()
 	if claimed == nil {
 		return nil
+	}
+	if l.leader != nil && l.leader.shippedAgain() {
+		if err := claimed.DropOtherTails(); err != nil {
+			return err
+		}
 	}
 	// Until it frees an object, the log start travels in the tail and costs no commit.
 	view, start := claimed.View(), l.local.Load().Bounds().LogStart
@@ -73,7 +80,7 @@ func (m *Manager) sweep() {
 
 // sweepTails deletes the tail objects that the node record has retired. Seals stay for ever.
 func (m *Manager) sweepTails() error {
-	objects, err := m.o.Client.List(m.ctx, "tail/")
+	objects, err := m.o.Client.List(m.ctx, tailKeysOf(m.o.Node))
 	if err != nil {
 		return err
 	}
@@ -95,6 +102,12 @@ func (m *Manager) sweepTails() error {
 
 func (m *Manager) abortUploads() error {
 	return m.o.Client.AbortUploads(m.ctx, "topics/", func(key string) bool {
+		if m.o.Cluster {
+			return slices.ContainsFunc(m.all(), func(l *Log) bool {
+				claimed := l.claimed.Load()
+				return claimed != nil && claimed.Abandoned(key)
+			})
+		}
 		epoch, ok := manifest.KeyEpoch(key)
 		if own := m.keeper.Load().epoch; !ok || epoch != own {
 			return ok && epoch < own
@@ -123,7 +136,11 @@ func (m *Manager) NewPurge(topic manifest.Topic) *Purge {
 // Step does what can be done now, and reports whether only tombstones are left.
 func (p *Purge) Step(ctx context.Context) (bool, error) {
 	for ; p.next.Number < p.end; p.next.Number++ {
-		claimed, err := manifest.Claim(ctx, p.m.manifestOptions(p.next))
+		o := p.m.manifestOptions(p.next)
+		if p.m.o.Cluster {
+			o.Epoch = math.MaxInt32 // above any leader's
+		}
+		claimed, err := manifest.Claim(ctx, o)
 		if err == nil {
 			err = claimed.Drop()
 		}
@@ -146,6 +163,10 @@ func (p *Purge) Step(ctx context.Context) (bool, error) {
 			waiting = append(waiting, claimed)
 		}
 	}
-	p.dropped = waiting
-	return len(waiting) == 0, nil
+	if p.dropped = waiting; len(waiting) > 0 || !p.m.o.Cluster {
+		return len(waiting) == 0, nil
+	}
+	// No leader is left to sweep these.
+	err := p.m.o.Client.AbortUploads(ctx, fmt.Sprintf("topics/%s/", p.next.Topic), func(string) bool { return true })
+	return err == nil, err
 }

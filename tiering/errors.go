@@ -18,6 +18,16 @@ var (
 	ErrReadOnly = errors.New("this node is a read replica")
 	// ErrClosed means that the node has stopped or the topic was deleted.
 	ErrClosed = errors.New("partition closed")
+	// ErrNotLeader means that this node of a cluster does not lead the
+	// partition, or no longer does. It also matches ErrClosed.
+	ErrNotLeader error = notLeaderError{}
+	// ErrTooFewReplicas means that fewer than min.insync.replicas are in sync.
+	ErrTooFewReplicas = errors.New("too few replicas are in sync")
 	// ErrProtected means that deletion.protection forbids the request.
 	ErrProtected = errors.New("refused by deletion.protection")
 )
+
+type notLeaderError struct{}
+
+func (notLeaderError) Error() string { return "this node does not lead the partition" }
+func (notLeaderError) Unwrap() error { return ErrClosed }

@@ -9,7 +9,9 @@ import (
 	"github.com/tierlog/tierlog/hot"
 )
 
-// Flush returns once everything that was appended or trimmed before the call is in the bucket.
+// Flush returns once everything that was appended or trimmed before the call is in the
+// bucket. In a cluster that covers the partitions that this node leads, and fails
+// with ErrNotLeader if one has moved meanwhile.
 func (m *Manager) Flush(ctx context.Context) error {
 	if m.o.ReadOnly {
 		return nil
@@ -26,14 +28,14 @@ func (m *Manager) Flush(ctx context.Context) error {
 	}
 	var failures []error
 	for i, l := range logs {
-		if goals[i] == nil && l.origin != OnDisk {
+		if goals[i] == nil && l.origin != OnDisk || l.follower != nil || l.ctx.Err() != nil && m.ctx.Err() == nil {
 			continue
 		}
 		switch err := l.awaitShipped(ctx, goals[i]); {
 		case err == nil:
 		case ctx.Err() != nil || m.ctx.Err() != nil:
 			return errors.Join(append(failures, err)...)
-		case !errors.Is(err, ErrClosed): // which means that its topic was deleted
+		case !errors.Is(err, ErrClosed) || errors.Is(err, ErrNotLeader): // but not if its topic was deleted
 			failures = append(failures, err)
 		}
 	}
@@ -69,7 +71,7 @@ func (m *Manager) describeUnshipped() string {
 	count := 0
 	for _, l := range m.all() {
 		s := l.Status()
-		if s.UnshippedSince.IsZero() && (s.Loaded || l.origin != OnDisk) {
+		if s.UnshippedSince.IsZero() && (s.Loaded || l.origin != OnDisk || l.follower != nil) {
 			continue
 		}
 		if count++; count <= named {

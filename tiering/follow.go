@@ -21,7 +21,7 @@ func (m *Manager) ReadTail(ctx context.Context) error {
 		defer func() { m.writer <- node }()
 		var err error
 		if node.Epoch == 0 {
-			if node, err = manifest.ReadNode(ctx, m.o.Client); err != nil {
+			if node, err = manifest.ReadNode(ctx, m.o.Client, 0); err != nil {
 				return err
 			}
 		}

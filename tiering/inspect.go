@@ -59,10 +59,10 @@ func DecodeTail(object []byte) ([]TailRun, error) {
 	return runs, nil
 }
 
-// ListTails describes the tails of a store whose node record is lost. Every
+// ListTails describes the tails of a node whose record is lost. Every
 // object counts as live, and every tail as one that is still to be sealed.
-func ListTails(ctx context.Context, c *remote.Client) ([]manifest.Tail, error) {
-	objects, err := c.List(ctx, "tail/")
+func ListTails(ctx context.Context, c *remote.Client, node int32) ([]manifest.Tail, error) {
+	objects, err := c.List(ctx, tailKeysOf(node))
 	if err != nil {
 		return nil, err
 	}
@@ -93,19 +93,19 @@ func ListTails(ctx context.Context, c *remote.Client) ([]manifest.Tail, error) {
 // seal, which takes the lease, it first seals the tails of earlier epochs after
 // their last objects.
 func InspectTail(ctx context.Context, c *remote.Client, node manifest.Node, seal bool) ([]TailObject, error) {
-	listing, err := c.List(ctx, "tail/")
+	listing, err := c.List(ctx, tailKeysOf(node.ID))
 	if err != nil {
 		return nil, err
 	}
 	var ids []tailID
 	for _, t := range node.Tails {
 		for _, sequence := range t.Kept {
-			ids = append(ids, tailID{t.Epoch, sequence})
+			ids = append(ids, tailID{node.ID, t.Epoch, sequence})
 		}
 		if t.Sealed {
 			continue
 		}
-		open, next, sealed := fromFloor(listing, t)
+		open, next, sealed := fromFloor(listing, tailID{node.ID, t.Epoch, t.Floor})
 		ids = append(ids, open...)
 		for ; seal && !sealed && t.Epoch < node.Epoch; next.sequence++ {
 			body := encodeTailTable(nil)
@@ -142,11 +142,11 @@ func InspectTail(ctx context.Context, c *remote.Client, node manifest.Node, seal
 // fromFloor returns the listed objects of a tail from its floor up to its seal,
 // with the first of each stretch of missing ones. If there is no seal, next is
 // the place for one.
-func fromFloor(listing []remote.Object, t manifest.Tail) (ids []tailID, next tailID, sealed bool) {
-	next = tailID{t.Epoch, t.Floor}
+func fromFloor(listing []remote.Object, floor tailID) (ids []tailID, next tailID, sealed bool) {
+	next = floor
 	for _, o := range listing {
 		id, ok := parseTailKey(o.Key)
-		if !ok || id.epoch != t.Epoch || id.sequence < t.Floor {
+		if !ok || id.epoch != floor.epoch || id.sequence < floor.sequence {
 			continue
 		}
 		if id != next {

@@ -18,7 +18,7 @@ const filtersAtOnce = 16
 // Latest returns the newest record of a key, which may be a tombstone. The
 // caller owns its slices.
 func (l *Log) Latest(ctx context.Context, key []byte) (newest record.Record, found bool, err error) {
-	local, err := l.open(ctx)
+	local, err := l.openSettled(ctx)
 	if err != nil {
 		return newest, false, err
 	}

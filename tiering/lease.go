@@ -3,6 +3,7 @@ package tiering
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/tierlog/tierlog/manifest"
@@ -16,12 +17,15 @@ const renewalsPerLease = 3
 type leaseKeeper struct {
 	m     *Manager
 	epoch int64
+	// tail is the epoch of the open tail, which in a cluster can pass that of the claim.
+	tail atomic.Int64
 	// lease holds the lease while nobody is using it.
 	lease chan *manifest.Lease
 }
 
 func newLeaseKeeper(m *Manager, lease *manifest.Lease) *leaseKeeper {
 	k := &leaseKeeper{m: m, epoch: lease.Node().Epoch, lease: make(chan *manifest.Lease, 1)}
+	k.tail.Store(k.epoch)
 	k.lease <- lease
 	return k
 }
@@ -96,6 +100,23 @@ func (k *leaseKeeper) release(ctx context.Context) error {
 	}
 	k.m.deleteTailObjects(ctx, retired)
 	return nil
+}
+
+// reopenTail goes on in a new tail, after a new leader of some partition has
+// sealed this one. If the seal is a successor's, the record shows that.
+func (k *leaseKeeper) reopenTail() error {
+	m := k.m
+	m.o.Logger.Info("another node has sealed the tail; opening the next")
+	return k.with(m.ctx, func(lease *manifest.Lease) error {
+		m.tail.reopen()
+		tails, retired := k.retire()
+		if err := lease.Advance(m.ctx, tails); err != nil {
+			return err
+		}
+		k.tail.Store(lease.Node().Epoch)
+		m.spawn(func() { m.deleteTailObjects(m.ctx, retired) })
+		return nil
+	})
 }
 
 // node returns the node record as last committed.

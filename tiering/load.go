@@ -30,7 +30,7 @@ type load struct {
 
 // open returns the disk's copy of the log, once that is current.
 func (l *Log) open(ctx context.Context) (*hot.Log, error) {
-	if l.ctx.Err() != nil {
+	if l.ctx.Err() != nil || l.follower != nil {
 		return nil, l.closedError()
 	}
 	// Where the disk cannot tell the high watermark of a topic with bucket
@@ -58,13 +58,16 @@ func (l *Log) open(ctx context.Context) (*hot.Log, error) {
 
 // endUnknown reports whether records that readers cannot see may have been acknowledged.
 func (l *Log) endUnknown(local *hot.Log) bool {
-	return !l.attached() && l.bounds(local).End < local.Bounds().End
+	return l.leader == nil && !l.attached() && l.bounds(local).End < local.Bounds().End
 }
 
 // attach returns the log's manifest, once the disk agrees with the bucket.
 func (l *Log) attach(ctx context.Context) (*manifest.View, error) {
 	if v := l.view(); v != nil {
 		return v, nil
+	}
+	if l.follower != nil {
+		return nil, l.closedError()
 	}
 	if err := l.awaitLoad(ctx, l.startLoad(), nil); err != nil {
 		return nil, err
@@ -140,13 +143,22 @@ func (l *Log) startLoad() *load {
 
 func (l *Log) load(attempt *load) error {
 	m := l.m
-	if l.local.Load() == nil && l.origin != InBucket {
-		if err := l.openCurrent(); err != nil {
-			return err
-		}
+	var err error
+	switch {
+	case l.local.Load() != nil:
+	case m.o.Cluster:
+		err = l.openReplica()
+	case l.origin != InBucket:
+		err = l.openCurrent()
+	}
+	if err != nil {
+		return err
 	}
 	if l.local.Load() != nil {
 		close(attempt.opened)
+	}
+	if l.follower != nil {
+		return nil
 	}
 	if !m.connected.Load() {
 		return errOffline
@@ -161,11 +173,17 @@ func (l *Log) load(attempt *load) error {
 	if err := m.o.Catalog.Committed(l.ctx, l.id); err != nil {
 		return err
 	}
-	claimed, err := manifest.Claim(l.ctx, m.manifestOptions(l.id))
+	o := m.manifestOptions(l.id)
+	if l.leader != nil {
+		o.Epoch, o.Tail = int64(l.leader.epoch), m.ownTail()
+		m.sweepDue.Store(true) // for the last leader's uploads
+	}
+	claimed, err := manifest.Claim(l.ctx, o)
 	if err != nil {
 		return err
 	}
 	if err := l.reconcile(claimed.View()); err != nil {
+		m.inherited.forget() // their owners may have retired what was to be read
 		return err
 	}
 	l.claimed.Store(claimed)
@@ -237,6 +255,9 @@ func (l *Log) tailEnd() (end int64) {
 
 // publish lets a directory serve, under settings that may have changed since it was opened.
 func (l *Log) publish(local *hot.Log) {
+	if l.leader != nil {
+		l.leader.begin(local.Bounds())
+	}
 	l.mu.Lock()
 	local.Configure(*l.settings.Load())
 	l.local.Store(local)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
+	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/retention"
@@ -38,6 +39,10 @@ type LogOptions struct {
 	AsideDir string
 	Origin   Origin
 	Settings *settings.Topic
+	// Role is what the log is to a cluster, for one leader epoch, and Previous
+	// the closed log that it replaces, if any.
+	Role     *replication.Role
+	Previous *Log
 }
 
 // Log is one partition, whichever tier holds its offsets. It is safe for
@@ -51,7 +56,10 @@ type Log struct {
 	cancel              context.CancelCauseFunc
 	settings            atomic.Pointer[settings.Topic]
 	watchers            watchers
-	refusals            refusals
+	refusals            *refusals
+	// In a cluster a log has one of these, unless the node holds no replica.
+	leader   *leader
+	follower *follower
 
 	// local is set once the disk's copy is known to be current.
 	local atomic.Pointer[hot.Log]
@@ -107,7 +115,13 @@ func (m *Manager) OpenLog(o LogOptions) *Log {
 	l.ctx, l.cancel = context.WithCancelCause(m.ctx)
 	l.settings.Store(o.Settings)
 	l.sweepDue.Store(o.Origin != Created)
+	if l.refusals = new(refusals); o.Role != nil && !l.takeRole(*o.Role, o.Previous) {
+		return l
+	}
 	m.mu.Lock()
+	if l.leader != nil {
+		m.terms.Add(1)
+	}
 	m.logs[l.id] = l
 	m.list = append(m.list, l)
 	m.mu.Unlock()
@@ -151,10 +165,14 @@ func (l *Log) close() error {
 
 // closedError is the answer to a request once the log's context has ended.
 func (l *Log) closedError() error {
-	if cause := context.Cause(l.ctx); cause != nil && !errors.Is(cause, ErrClosed) {
+	switch cause := context.Cause(l.ctx); {
+	case l.follower != nil || errors.Is(cause, ErrNotLeader):
+		return fmt.Errorf("%s: %w", l.name, ErrNotLeader)
+	case cause != nil && !errors.Is(cause, ErrClosed):
 		return fmt.Errorf("%s: %w: %w", l.name, ErrClosed, cause)
+	default:
+		return fmt.Errorf("%s: %w", l.name, ErrClosed)
 	}
-	return fmt.Errorf("%s: %w", l.name, ErrClosed)
 }
 
 func (l *Log) logger() *slog.Logger { return l.m.o.Logger.With("partition", l.name) }
@@ -162,16 +180,24 @@ func (l *Log) logger() *slog.Logger { return l.m.o.Logger.With("partition", l.na
 // failureRepeat is how often a failure that persists is logged again.
 const failureRepeat = time.Minute
 
-// report takes the outcome of background work. Learning of a successor stops the node.
+// report takes the outcome of background work. Learning of a successor stops the
+// node, or in a cluster the log.
 func (l *Log) report(err error) {
 	if err == nil || l.ctx.Err() != nil {
 		return
 	}
-	if errors.Is(err, manifest.ErrSuperseded) {
+	defer l.watchers.notify()
+	switch superseded := errors.Is(err, manifest.ErrSuperseded); {
+	case superseded && l.leader != nil:
+		l.logger().Warn("another leader has claimed the partition", "error", err)
+		l.cancel(ErrNotLeader)
+		return
+	case superseded:
 		l.m.stop(err)
 		return
+	case l.leader != nil && errors.Is(err, hot.ErrFailed):
+		l.leader.unfit.Store(true)
 	}
-	defer l.watchers.notify()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if needsOperator(err) {
@@ -238,9 +264,10 @@ type Bounds struct {
 	End int64
 }
 
-// Bounds returns the log's borders. It waits only if the log has to be restored.
+// Bounds returns the log's borders. It waits only if the log has to be restored,
+// or if a new leader does not know its high watermark yet.
 func (l *Log) Bounds(ctx context.Context) (Bounds, error) {
-	local, err := l.open(ctx)
+	local, err := l.openSettled(ctx)
 	if err != nil {
 		return Bounds{}, err
 	}
@@ -253,11 +280,17 @@ func (l *Log) bounds(local *hot.Log) Bounds {
 	b := Bounds{Start: h.LogStart, LocalStart: max(h.Start, h.LogStart), Tiered: h.Start, End: h.End}
 	if v := l.view(); v != nil {
 		b.Tiered = v.End
+	} else if l.follower != nil {
+		b.Tiered = l.tieredEnd()
 	}
 	b.Tiered = min(max(b.Tiered, b.Start), h.End)
 	b.Shipped = min(max(shipped, b.Tiered), h.End)
-	if l.bucketDurable() && !l.m.o.ReadOnly {
-		b.End = min(max(b.Shipped, l.exposed.Load()), h.End)
+	// What is in the bucket is safe however few replicas there are.
+	switch safe := max(b.Shipped, l.exposed.Load()); {
+	case l.follower != nil || l.bucketDurable() && !l.m.o.ReadOnly:
+		b.End = min(safe, h.End)
+	case l.leader != nil:
+		b.End = min(max(safe, l.leader.committed.Load()), h.End)
 	}
 	return b
 }

@@ -59,6 +59,10 @@ type Options struct {
 	// Tenure is the leader epoch at which this disk took over the store.
 	Tenure   int32
 	ReadOnly bool
+	// Cluster is set for a member of one, whose logs each have a Role. Its
+	// LeaderEpoch and Tenure are 0.
+	Cluster bool
+	Node    int32
 
 	MaxLag, Linger, Lease, DeleteAfter, CheckInterval time.Duration
 
@@ -74,10 +78,12 @@ type Manager struct {
 	pages     *manifest.Pages
 	compactor *retention.Compactor
 	tail      *tailIndex
+	inherited inheritedTails
 	disk      *diskGuard
 	uploads   *uploadQueue
 	shipper   *shipper
 	attaching *semaphore.Weighted
+	opening   *semaphore.Weighted
 
 	ctx     context.Context
 	stop    context.CancelCauseFunc
@@ -95,7 +101,9 @@ type Manager struct {
 	draining, sweepDue atomic.Bool
 	// waiting counts the requests that wait for the bucket; compaction yields to them.
 	waiting atomic.Int32
-	opened  signal
+	// terms counts the logs that were opened to lead.
+	terms  atomic.Int64
+	opened signal
 
 	mu   sync.Mutex
 	logs map[Partition]*Log
@@ -109,7 +117,8 @@ func NewManager(o Options) (*Manager, error) {
 	m := &Manager{
 		o:         o,
 		pages:     manifest.NewPages(o.Client, o.MemoryBytes/32),
-		tail:      newTailIndex(),
+		tail:      newTailIndex(o.Node),
+		opening:   semaphore.NewWeighted(syncsAtOnce),
 		attaching: semaphore.NewWeighted(attachesAtOnce),
 		opened:    newSignal(),
 		writer:    make(chan manifest.Node, 1),
@@ -177,6 +186,9 @@ func (m *Manager) Start() {
 	m.spawn(func() { m.every(m.o.CheckInterval, (*Log).collect) })
 	m.spawn(func() { m.every(m.o.CheckInterval, (*Log).compact) })
 	m.spawn(m.sweep)
+	if m.o.Cluster {
+		m.spawn(m.tendHandedOver)
+	}
 }
 
 // spawn runs work until the Manager stops, and reports whether it started.
@@ -206,7 +218,7 @@ func (m *Manager) warmUp() {
 	turns := make(chan struct{}, warmUpsAtOnce)
 	for {
 		for _, l := range m.all() {
-			if l.attached() || l.ctx.Err() != nil || (l.local.Load() != nil && !m.connected.Load()) {
+			if l.attached() || l.ctx.Err() != nil || (l.local.Load() != nil && (l.follower != nil || !m.connected.Load())) {
 				continue
 			}
 			turns <- struct{}{}
@@ -232,19 +244,20 @@ func (m *Manager) log(p Partition) *Log {
 	return m.logs[p]
 }
 
-// CloseLogs closes the logs of a topic. Their directories can then be removed.
-func (m *Manager) CloseLogs(topic manifest.TopicID) error {
-	var closing []*Log
+// CloseLogs closes logs for good. Their directories can then be removed, or opened again.
+func (m *Manager) CloseLogs(logs []*Log) error {
 	m.mu.Lock()
-	m.list = slices.DeleteFunc(slices.Clone(m.list), func(l *Log) bool {
-		if l.id.Topic == topic {
-			closing = append(closing, l)
+	for _, l := range logs {
+		if m.logs[l.id] == l {
 			delete(m.logs, l.id)
 		}
-		return l.id.Topic == topic
-	})
+		if m.o.Cluster {
+			l.cancel(ErrNotLeader)
+		}
+	}
+	m.list = slices.DeleteFunc(slices.Clone(m.list), func(l *Log) bool { return m.logs[l.id] != l })
 	m.mu.Unlock()
-	return closeLogs(closing)
+	return closeLogs(logs)
 }
 
 func closeLogs(logs []*Log) error {
@@ -253,7 +266,7 @@ func closeLogs(logs []*Log) error {
 	return errors.Join(errs...)
 }
 
-// LeaderEpoch returns the leader epoch of every log.
+// LeaderEpoch returns the leader epoch of every log of a single node.
 func (m *Manager) LeaderEpoch() int32 { return m.leaderEpoch.Load() }
 
 // Usage returns the bytes under the data directories, and the cache's figures.
@@ -287,7 +300,11 @@ func (m *Manager) Context() context.Context { return m.ctx }
 // the lease is kept, and the error says what is left.
 func (m *Manager) Drain(ctx context.Context, beforeRelease func(context.Context) error) error {
 	m.draining.Store(true)
-	if err := m.Flush(ctx); err != nil {
+	err := m.Flush(ctx)
+	for errors.Is(err, ErrNotLeader) && ctx.Err() == nil { // the next leader ships that partition
+		err = m.Flush(ctx)
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", m.describeUnshipped(), err)
 	}
 	if err := beforeRelease(ctx); err != nil {

@@ -21,7 +21,7 @@ type parcel struct {
 // progress is how far a log is in the bucket once a parcel is.
 type progress struct {
 	end, logStart int64
-	// complete is set if that is all that was synced.
+	// complete is set if that is all that could go.
 	complete bool
 }
 
@@ -33,11 +33,14 @@ func (p *parcel) encode() []byte { return append(encodeTailTable(p.entries), p.d
 func (p *parcel) addNew(l *Log) (progress, error) {
 	b := l.local.Load().Bounds()
 	entries := len(p.entries)
-	end, err := p.addRuns(l, b.LogStart, offsets{max(l.shipped.Load(), b.LogStart), b.Synced})
+	due := offsets{max(l.shipped.Load(), b.LogStart), min(b.Synced, l.held())}
+	end, err := p.addRuns(l, b.LogStart, due)
+	// A log that followers hold back altogether stays as overdue as it is.
+	complete := err == nil && end >= due.end && (due.end == b.Synced || end > due.base)
 	if len(p.entries) == entries && b.LogStart > l.shippedStart.Load() {
 		p.entries = append(p.entries, tailEntry{Partition: l.id, LogStart: b.LogStart})
 	}
-	return progress{end: end, logStart: b.LogStart, complete: end >= b.Synced && err == nil}, err
+	return progress{end: end, logStart: b.LogStart, complete: complete}, err
 }
 
 // addCarried adds a log's start, and those parts of ranges that neither a

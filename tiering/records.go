@@ -48,7 +48,7 @@ func (l *Log) Records(ctx context.Context, q Query) iter.Seq2[record.Record, err
 func hasKey(r record.Record, key []byte) bool { return r.Key != nil && bytes.Equal(r.Key, key) }
 
 func (l *Log) query(ctx context.Context, q Query, visit func(record.Record) bool) error {
-	local, err := l.open(ctx)
+	local, err := l.openSettled(ctx)
 	if err != nil {
 		return err
 	}

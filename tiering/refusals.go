@@ -53,8 +53,9 @@ func (r *refusals) add(batches []record.Batch) {
 	r.count.Store(int32(len(r.awaited)))
 }
 
-// check fails for a batch that would overtake a refused one.
-func (r *refusals) check(batches []record.Batch) error {
+// check fails for a batch that would overtake a refused one. Once the log knows
+// the producer it keeps the order itself: another leader may have taken the batch.
+func (r *refusals) check(batches []record.Batch, local *hot.Log) error {
 	p, ok := producerOf(batches)
 	if !ok || r.count.Load() == 0 {
 		return nil
@@ -63,9 +64,9 @@ func (r *refusals) check(batches []record.Batch) error {
 	defer r.mu.Unlock()
 	awaited, known := r.awaited[p]
 	// Sequences wrap at 2^31; the nearer half of the circle counts as ahead.
-	if ahead := (batches[0].BaseSequence() - awaited) << 1; known && ahead > 0 {
+	if ahead := (batches[0].BaseSequence() - awaited) << 1; known && ahead > 0 && !local.Knows(p.id) {
 		return fmt.Errorf("%w: sequence %d was refused and has not come again", hot.ErrOutOfOrderSequence, awaited)
-	} else if ahead == 0 {
+	} else if ahead >= 0 {
 		delete(r.awaited, p)
 		r.count.Store(int32(len(r.awaited)))
 	}

@@ -71,10 +71,17 @@ func (h history) agreedEnd(local *hot.Log) int64 {
 // disk has added to it.
 func (l *Log) reconcile(view *manifest.View) error {
 	runs, tailStart := l.m.tail.lookup(l.id)
-	h := newHistory(view, runs, tailStart)
-	local := l.local.Load()
+	// Another node's tail is not counted on to last: its part is shipped again.
+	own := newHistory(view, runs, tailStart)
+	h, local := own, l.local.Load()
 	if local == nil {
 		var err error
+		if l.leader != nil {
+			if runs, tailStart, err = l.withInherited(view, runs, tailStart); err != nil {
+				return err
+			}
+			h = newHistory(view, runs, tailStart)
+		}
 		if local, err = l.restore(h); err != nil {
 			return err
 		}
@@ -82,7 +89,10 @@ func (l *Log) reconcile(view *manifest.View) error {
 			return errors.Join(err, l.closeLocal(local))
 		}
 		defer l.publish(local)
-	} else if agreed := h.agreedEnd(local); agreed < h.end {
+	} else if agreed := h.agreedEnd(local); agreed < h.end && l.leader != nil {
+		l.leader.unfit.Store(true)
+		return fmt.Errorf("the bucket holds records from offset %d that this leader lacks", agreed)
+	} else if agreed < h.end {
 		// Readers and writers have used this directory under the current leader
 		// epoch, so it can only be mended under the next.
 		err := fmt.Errorf("%s: the bucket holds records from offset %d that the disk lacks; start again to restore them", l.name, agreed)
@@ -97,8 +107,9 @@ func (l *Log) reconcile(view *manifest.View) error {
 		return fmt.Errorf("the manifest ends at offset %d, but the disk was evicted up to %d; run tierlog verify --repair: %w", view.End, b.Start, manifest.ErrLost)
 	}
 	l.m.tail.drop(l.id, h.stray)
-	raise(&l.shipped, h.end)
-	raise(&l.shippedStart, h.logStart)
+	raise(&l.exposed, h.end)
+	raise(&l.shipped, own.end)
+	raise(&l.shippedStart, own.logStart)
 	return local.Evict(view.Compacted)
 }
 
@@ -137,8 +148,9 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 	}
 	mark := l.m.currentMark()
 	b := local.Bounds()
-	// The mark can be lost, but only this tenure wrote its leader epochs.
-	ours := max(local.Tenure(), -local.Tenure()) == mark || (b.End > b.Start && local.Epochs().At(b.End-1) >= l.m.o.Tenure)
+	// The mark can be lost, but only this tenure wrote its leader epochs. In a
+	// cluster, it was for what the directory holds that its node was elected.
+	ours := l.leader != nil || max(local.Tenure(), -local.Tenure()) == mark || (b.End > b.Start && local.Epochs().At(b.End-1) >= l.m.o.Tenure)
 	if !ours && b.LogStart > h.logStart {
 		// Its log start never reached the bucket, and would hide another writer's records.
 		l.logger().Warn("a directory from before a takeover was set aside", "into", l.asideDir)

@@ -69,6 +69,9 @@ func (l *Log) tidy() error {
 
 // expire moves the log start as the delete policy says.
 func (l *Log) expire(local *hot.Log) error {
+	if l.follower != nil {
+		return nil // its leader decides
+	}
 	view := l.view()
 	if view == nil {
 		if b := local.Bounds(); b.Start > b.LogStart {
@@ -133,6 +136,8 @@ func (l *Log) evict() error {
 	}
 	if view := l.view(); view != nil {
 		below = max(below, view.Compacted)
+	} else if l.follower != nil {
+		below = max(below, l.follower.compacted.Load())
 	}
 	if l.m.disk.pressed() {
 		l.m.disk.wake.send()

@@ -11,7 +11,7 @@ import (
 // OffsetForTime returns the offset, leader epoch and timestamp of the first
 // retained record whose timestamp is at least ts.
 func (l *Log) OffsetForTime(ctx context.Context, ts int64) (record.Record, bool, error) {
-	local, err := l.open(ctx)
+	local, err := l.openSettled(ctx)
 	if err != nil {
 		return record.Record{}, false, err
 	}
@@ -62,7 +62,7 @@ func (l *Log) remoteOffsetForTime(ctx context.Context, ts, from, below int64) (r
 // MaxTimestamp returns the offset, leader epoch and timestamp of the first
 // retained record with the greatest timestamp.
 func (l *Log) MaxTimestamp(ctx context.Context) (best record.Record, found bool, err error) {
-	local, err := l.open(ctx)
+	local, err := l.openSettled(ctx)
 	if err != nil {
 		return best, false, err
 	}
@@ -111,10 +111,32 @@ func (l *Log) EndOfEpoch(ctx context.Context, epoch int32) (int32, int64, error)
 	}
 	end := local.Bounds().End
 	found, end := local.Epochs().EndOf(epoch, end)
-	if epoch == l.m.LeaderEpoch() {
+	if epoch == l.leaderEpoch() {
 		found = epoch // the current one begins at the end even if it has no records yet
 	}
 	return found, end, nil
+}
+
+// Epochs returns the history of leader epochs. It ends with the current one,
+// which begins at the end if it has no records yet.
+func (l *Log) Epochs(ctx context.Context) (record.Epochs, error) {
+	local, err := l.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return l.epochs(local), nil
+}
+
+func (l *Log) epochs(local *hot.Log) record.Epochs {
+	end := local.Bounds().End
+	return local.Epochs().Extend(record.Epochs{{Epoch: l.leaderEpoch(), Offset: end}})
+}
+
+func (l *Log) leaderEpoch() int32 {
+	if l.leader != nil {
+		return l.leader.epoch
+	}
+	return l.m.LeaderEpoch()
 }
 
 // EpochAt returns the leader epoch of an offset, or -1 if it is not known.

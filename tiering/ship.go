@@ -73,7 +73,7 @@ func (s *shipper) pick(now time.Time) []*Log {
 	anyDue := false
 	for _, l := range s.m.all() {
 		since := l.unshippedSince.Load()
-		if since == 0 || !l.attached() {
+		if since == 0 || !l.attached() || l.ctx.Err() != nil {
 			continue
 		}
 		if l.bucketDurable() {
@@ -114,8 +114,9 @@ func (s *shipper) ship(logs []*Log, began time.Time) (bool, error) {
 	m := s.m
 	inParallel(len(logs), syncsAtOnce, func(i int) {
 		local := logs[i].local.Load()
-		logs[i].report(local.Sync(local.Bounds().End))
+		logs[i].report(errors.Join(local.Sync(local.Bounds().End), logs[i].nameTail()))
 	})
+	logs = slices.DeleteFunc(logs, func(l *Log) bool { return !l.mayShip() })
 	p := parcel{limit: int(m.o.MemoryBytes / 16), maxEntries: maxNewEntries}
 	reached := make([]progress, 0, len(logs))
 	for _, l := range logs {
@@ -134,6 +135,10 @@ func (s *shipper) ship(logs []*Log, began time.Time) (bool, error) {
 		carried := s.carry(&p)
 		id, body := m.tail.next(), p.encode()
 		err := m.o.Client.Create(m.ctx, id.key(), bytes.NewReader(body), int64(len(body)))
+		if errors.Is(err, remote.ErrConflict) && m.o.Cluster {
+			s.wake.send()
+			return false, m.keeper.Load().reopenTail()
+		}
 		if errors.Is(err, remote.ErrConflict) {
 			err = fmt.Errorf("the tail is sealed at %s: %w", id.key(), manifest.ErrSuperseded)
 		}
@@ -161,7 +166,7 @@ func (s *shipper) carry(p *parcel) map[*tailObject]bool {
 	m := s.m
 	plan := m.tail.planCarry(int(m.o.MemoryBytes/16/runMemory), int64(p.limit/2), func(id Partition) bool {
 		l := m.log(id)
-		return l != nil && l.attached()
+		return l != nil && l.mayShip()
 	})
 	if len(plan.objects) == 0 {
 		return nil
@@ -170,14 +175,19 @@ func (s *shipper) carry(p *parcel) map[*tailObject]bool {
 	p.limit, p.maxEntries = 2*p.limit, maxTailEntries-maxNewEntries
 	for _, l := range m.all() {
 		ranges, held := plan.ranges[l.id]
-		if !held {
+		if !held || !l.mayShip() {
 			continue
 		}
 		if err := p.addCarried(l, ranges); err != nil {
 			l.report(err)
-			*p = before
-			return nil
+			break
 		}
+		delete(plan.ranges, l.id)
+	}
+	// A log may also have been closed since the plan was made.
+	if len(plan.ranges) > 0 {
+		*p = before
+		return nil
 	}
 	return plan.objects
 }

@@ -49,6 +49,8 @@ type holding struct {
 // tailIndex knows where each partition's batches lie in the live tail objects,
 // its predecessors' included. It does no I/O.
 type tailIndex struct {
+	node int32
+
 	mu       sync.Mutex
 	objects  map[tailID]*tailObject
 	holdings map[Partition]*holding
@@ -58,8 +60,8 @@ type tailIndex struct {
 	tails []manifest.Tail
 }
 
-func newTailIndex() *tailIndex {
-	return &tailIndex{objects: map[tailID]*tailObject{}, holdings: map[Partition]*holding{}}
+func newTailIndex(node int32) *tailIndex {
+	return &tailIndex{node: node, objects: map[tailID]*tailObject{}, holdings: map[Partition]*holding{}}
 }
 
 func (x *tailIndex) has(id tailID) bool {
@@ -128,7 +130,16 @@ func (x *tailIndex) next() tailID {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	own := x.tails[len(x.tails)-1]
-	return tailID{own.Epoch, own.Floor}
+	return tailID{x.node, own.Epoch, own.Floor}
+}
+
+// reopen follows a sealed tail with that of the next epoch.
+func (x *tailIndex) reopen() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	own := &x.tails[len(x.tails)-1]
+	own.Sealed = true
+	x.tails = append(x.tails, manifest.Tail{Epoch: own.Epoch + 1})
 }
 
 // lookup returns a partition's runs by base offset, newest leader epoch first,
@@ -140,9 +151,18 @@ func (x *tailIndex) lookup(p Partition) ([]run, int64) {
 	if h == nil {
 		return nil, 0
 	}
-	return slices.SortedStableFunc(slices.Values(h.runs), func(a, b run) int {
-		return cmp.Or(cmp.Compare(a.base, b.base), cmp.Compare(b.epoch, a.epoch))
-	}), h.logStart
+	return slices.SortedStableFunc(slices.Values(h.runs), compareRuns), h.logStart
+}
+
+func compareRuns(a, b run) int {
+	return cmp.Or(cmp.Compare(a.base, b.base), cmp.Compare(b.epoch, a.epoch))
+}
+
+// partitions returns those that the tail holds anything of.
+func (x *tailIndex) partitions() []Partition {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return slices.Collect(maps.Keys(x.holdings))
 }
 
 // damage returns the error of the first object whose table cannot be read.
@@ -177,16 +197,33 @@ func (x *tailIndex) prune(view func(Partition) *manifest.View, deleted func(mani
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for p, h := range x.holdings {
-		v := view(p)
-		if v != nil {
-			h.runs = slices.DeleteFunc(h.runs, func(r run) bool { return r.end <= max(v.End, h.logStart) })
-			if v.LogStart >= h.logStart {
-				h.startIn = nil
-			}
+		if v := view(p); v != nil {
+			h.prune(v)
 		}
 		if deleted(p.Topic) || (len(h.runs) == 0 && h.startIn == nil) {
 			delete(x.holdings, p)
 		}
+	}
+}
+
+func (h *holding) prune(v *manifest.View) {
+	h.runs = slices.DeleteFunc(h.runs, func(r run) bool { return r.end <= max(v.End, h.logStart) })
+	if v.LogStart >= h.logStart {
+		h.startIn = nil
+	}
+}
+
+// yield forgets what the manifest of a partition that another node leads no
+// longer needs of this tail, unless stale says that the node may lead it again.
+func (x *tailIndex) yield(p Partition, v *manifest.View, stale func() bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	switch h := x.holdings[p]; {
+	case h == nil || len(v.Tails) == 0 || stale():
+	case slices.ContainsFunc(v.Tails, func(t manifest.TailRef) bool { return t.Node == x.node }):
+		h.prune(v)
+	default:
+		delete(x.holdings, p)
 	}
 }
 

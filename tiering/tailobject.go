@@ -38,15 +38,24 @@ type Partition struct {
 	Number int32
 }
 
-// tailID is a tail object's place: the writer's epoch and a sequence number.
-type tailID struct{ epoch, sequence int64 }
+// tailID is a tail object's place: the writer's node and epoch, and a sequence number.
+type tailID struct {
+	node            int32
+	epoch, sequence int64
+}
 
-const tailKeyFormat = "tail/0-%d/%020d"
+const tailKeyFormat = "tail/%d-%d/%020d"
 
-func (id tailID) key() string { return fmt.Sprintf(tailKeyFormat, id.epoch, id.sequence) }
+// tailKeysOf returns what the keys of a node's tail objects begin with.
+func tailKeysOf(node int32) string { return fmt.Sprintf("tail/%d-", node) }
+
+func (id tailID) key() string { return fmt.Sprintf(tailKeyFormat, id.node, id.epoch, id.sequence) }
+
+// after returns the place that is n further on.
+func (id tailID) after(n int64) tailID { return tailID{id.node, id.epoch, id.sequence + n} }
 
 func parseTailKey(key string) (id tailID, ok bool) {
-	_, err := fmt.Sscanf(key, tailKeyFormat, &id.epoch, &id.sequence)
+	_, err := fmt.Sscanf(key, tailKeyFormat, &id.node, &id.epoch, &id.sequence)
 	return id, err == nil && id.key() == key
 }
 

@@ -48,7 +48,7 @@ func (x *tailIndex) readKept(ctx context.Context, c *remote.Client, node manifes
 	var ids []tailID
 	for _, t := range node.Tails {
 		for _, sequence := range t.Kept {
-			if id := (tailID{t.Epoch, sequence}); !x.has(id) {
+			if id := (tailID{node.ID, t.Epoch, sequence}); !x.has(id) {
 				ids = append(ids, id)
 			}
 		}
@@ -76,7 +76,7 @@ func (x *tailIndex) walk(ctx context.Context, c *remote.Client, id tailID) (end 
 	for window := 1; ; window = min(4*window, tailReadsAtOnce) {
 		ids := make([]tailID, window)
 		for i := range ids {
-			ids[i] = tailID{id.epoch, id.sequence + int64(i)}
+			ids[i] = id.after(int64(i))
 		}
 		tables, err := readTailTables(ctx, c, ids)
 		if err != nil {
@@ -105,7 +105,7 @@ func (x *tailIndex) inherit(ctx context.Context, c *remote.Client, node manifest
 	}
 	tails := make([]manifest.Tail, len(node.Tails))
 	for i, t := range node.Tails {
-		id := tailID{t.Epoch, t.Floor}
+		id := tailID{node.ID, t.Epoch, t.Floor}
 		if !t.Sealed && t.Epoch < node.Epoch {
 			if id, err = x.seal(ctx, c, id); err != nil {
 				return err
@@ -128,7 +128,7 @@ func (x *tailIndex) seal(ctx context.Context, c *remote.Client, id tailID) (tail
 		}
 		id = end
 		// Objects are written one at a time, so one that follows a gap shows a loss, not the end.
-		if _, err = readTailTable(ctx, c, tailID{id.epoch, id.sequence + 1}); err == nil {
+		if _, err = readTailTable(ctx, c, id.after(1)); err == nil {
 			if _, err := readTailTable(ctx, c, id); errors.Is(err, remote.ErrNotFound) {
 				x.addMissing(id)
 			}
@@ -162,13 +162,13 @@ func (x *tailIndex) refresh(ctx context.Context, c *remote.Client, node manifest
 			if t.Sealed {
 				continue
 			}
-			end, _, err := x.walk(ctx, c, tailID{t.Epoch, t.Floor})
+			end, _, err := x.walk(ctx, c, tailID{node.ID, t.Epoch, t.Floor})
 			if err != nil {
 				return node, err
 			}
 			ends = append(ends, end)
 		}
-		latest, err := manifest.ReadNode(ctx, c)
+		latest, err := manifest.ReadNode(ctx, c, node.ID)
 		if err != nil {
 			return node, err
 		}

@@ -2,6 +2,8 @@ package tiering
 
 import (
 	"errors"
+	"io"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -92,6 +94,9 @@ func (l *Log) untiered() []hot.Segment {
 	for len(segments) > 0 && segments[0].End <= tiered {
 		segments = segments[1:]
 	}
+	if l.leader != nil {
+		return l.leader.uploadable(segments)
+	}
 	return segments
 }
 
@@ -171,11 +176,16 @@ func (l *Log) uploadSegment(key string, s hot.Segment, base int64, raw bool) (re
 	if err != nil {
 		return remote.Segment{}, err
 	}
+	// If this fails the span is empty, and the scan meets the cause.
+	source, _, _ := local.Read(base, s.End, math.MaxInt)
+	defer source.Release()
 	w := remote.NewSegmentWriter(l.ctx, l.m.o.Client, key, remote.WriterOptions{
 		Base: base, KeyFilters: topic.KeyIndex(), CountTombstones: true, Raw: raw, IndexInterval: topic.IndexIntervalBytes,
+		Source: io.NewSectionReader(source, 0, int64(source.Len())),
 	})
 	for b, err := range local.Scan(base, s.End) {
 		if damage, ok := errors.AsType[*hot.DamageError](err); ok {
+			w.ForgetSource()
 			err = l.uploadDamaged(w, s, max(damage.Base, base), damage)
 		} else if err == nil {
 			err = w.Add(b)

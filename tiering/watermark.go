@@ -59,5 +59,8 @@ func (l *Log) tieredEnd() int64 {
 	if v := l.view(); v != nil {
 		return v.End
 	}
+	if l.follower != nil {
+		return max(l.follower.tiered.Load(), l.savedTiered.Load())
+	}
 	return l.savedTiered.Load()
 }

@@ -80,19 +80,17 @@ func (c *catalog) change(edit func(*manifest.Catalog) error) (*topicSet, error) 
 	if e.o.ReadOnly {
 		return nil, tiering.ErrReadOnly
 	}
+	if e.member != nil {
+		return e.member.change(edit)
+	}
 	c.lock <- struct{}{}
 	defer func() { <-c.lock }()
-	if e.closing.Load() || e.Err() != nil {
-		return nil, tiering.ErrClosed
-	}
-	next := c.journal.Catalog
-	next.Topics, next.Deleted = slices.Clone(next.Topics), slices.Clone(next.Deleted)
-	if err := edit(&next); errors.Is(err, errUnchanged) {
+	next, err := c.draft(edit)
+	if errors.Is(err, errUnchanged) {
 		return e.topics.Load(), nil
 	} else if err != nil {
 		return nil, err
 	}
-	next.Revision++
 	if err := c.write(func(j *manifest.Journal) { j.Catalog = next }); err != nil {
 		return nil, err
 	}
@@ -100,8 +98,20 @@ func (c *catalog) change(edit func(*manifest.Catalog) error) (*topicSet, error) 
 	case c.changed <- struct{}{}:
 	default:
 	}
-	err := e.apply(next, func(string) (string, tiering.Origin) { return "", tiering.Created })
+	err = e.apply(next, func(string) (string, tiering.Origin) { return "", tiering.Created })
 	return e.topics.Load(), err
+}
+
+// draft returns the next revision of the journal's catalog. The caller holds the lock.
+func (c *catalog) draft(edit func(*manifest.Catalog) error) (manifest.Catalog, error) {
+	next := c.journal.Catalog
+	if c.e.closing.Load() || c.e.Err() != nil {
+		return next, tiering.ErrClosed
+	}
+	next.Topics, next.Deleted = slices.Clone(next.Topics), slices.Clone(next.Deleted)
+	next.Revision++
+	err := edit(&next)
+	return next, err
 }
 
 // commitChanges keeps the bucket's catalog up to date until the node stops.
@@ -167,12 +177,20 @@ func (c *catalog) Deleted(topic manifest.TopicID) bool {
 
 // purge works on the objects of deleted topics, and forgets each topic once they are gone.
 func (c *catalog) purge(ctx context.Context) error {
+	if c.e.member != nil && !c.e.o.Cluster.Controls() {
+		clear(c.purges)
+		return nil
+	}
 	var errs []error
 	for _, topic := range c.committed.Load().Deleted {
 		if c.purges[topic.ID] == nil {
 			c.purges[topic.ID] = c.e.manager.NewPurge(topic)
 		}
 		done, err := c.purges[topic.ID].Step(ctx)
+		if c.e.member != nil && errors.Is(err, manifest.ErrSuperseded) { // by another controller
+			delete(c.purges, topic.ID)
+			continue
+		}
 		if done {
 			_, err = c.change(func(next *manifest.Catalog) error {
 				i := slices.IndexFunc(next.Deleted, func(t manifest.Topic) bool { return t.ID == topic.ID })

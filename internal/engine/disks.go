@@ -200,7 +200,9 @@ func (d *disks) placer(topics []*Topic) func() string {
 	loads := make([]int64, len(d.dirs))
 	for _, t := range topics {
 		for n, log := range t.Partitions {
-			loads[slices.Index(d.dirs, t.dataDirs[n])] += partitionWeight + log.Status().LocalBytes
+			if i := slices.Index(d.dirs, t.dataDirs[n]); i >= 0 {
+				loads[i] += partitionWeight + log.Status().LocalBytes
+			}
 		}
 	}
 	return func() string {

@@ -28,7 +28,9 @@ type Engine struct {
 	manager       *tiering.Manager
 	catalog       *catalog
 	offsets       *Offsets
-	workers       sync.WaitGroup
+	// member is nil on a single node.
+	member  *member
+	workers sync.WaitGroup
 
 	topics atomic.Pointer[topicSet]
 	// epoch is that of the node's lease, or 0 until it holds one.
@@ -46,6 +48,9 @@ func Open(ctx context.Context, o Options) (_ *Engine, err error) {
 	}
 	e := &Engine{o: o, slot: manifest.NoSlot}
 	if e.defaults, err = settings.Defaults().With(o.TopicDefaults); err != nil {
+		return nil, fmt.Errorf("topic defaults: %w", err)
+	}
+	if err := e.checkReplicas(e.defaults); err != nil {
 		return nil, fmt.Errorf("topic defaults: %w", err)
 	}
 	for name, overrides := range o.Topics {
@@ -66,11 +71,13 @@ func Open(ctx context.Context, o Options) (_ *Engine, err error) {
 	}
 	e.client = remote.NewClient(o.Bucket, remote.ClientOptions{Logger: o.Logger, NoFencing: o.NoFencing, OnRequest: o.Observer.Request})
 	e.catalog = newCatalog(e)
-	e.topics.Store(&topicSet{})
+	e.topics.Store(&topicSet{replaced: make(chan struct{})})
 	e.offsets = newOffsets(e, e.o.OffsetRetention)
 	start := e.startWriter
 	if o.ReadOnly {
 		start = e.startReplica
+	} else if o.Cluster != nil {
+		start = e.startMember
 	}
 	if err := start(ctx); err != nil {
 		return nil, err
@@ -88,7 +95,7 @@ func (e *Engine) newManager(slot int, leaderEpoch, tenure int32) error {
 	e.slot, e.store = slot, manifest.SlotClient(e.client, slot)
 	e.manager, err = tiering.NewManager(tiering.Options{
 		FS: o.FS, WorkDir: e.disks.dirs[0], Client: e.store, Catalog: e.catalog, Logger: o.Logger, Observer: o.Observer,
-		LeaderEpoch: leaderEpoch, Tenure: tenure, ReadOnly: o.ReadOnly,
+		LeaderEpoch: leaderEpoch, Tenure: tenure, ReadOnly: o.ReadOnly, Cluster: o.Cluster != nil, Node: o.NodeID,
 		MaxLag: o.MaxLag, Linger: o.Linger, Lease: o.Lease, DeleteAfter: o.DeleteAfter, CheckInterval: o.CheckInterval,
 		MemoryBytes: o.MemoryBytes, DiskBytes: o.DiskBytes, CacheBytes: o.CacheBytes,
 		BackgroundBytesPerSecond: o.BackgroundBytesPerSecond, OpenFiles: openFiles,
@@ -123,7 +130,8 @@ func pause(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// Flush returns once everything acknowledged so far is in the bucket.
+// Flush returns once everything acknowledged so far is in the bucket. In a
+// cluster that covers the partitions that this node leads.
 func (e *Engine) Flush(ctx context.Context) error {
 	if err := e.manager.Flush(ctx); err != nil {
 		return err
@@ -162,14 +170,17 @@ func (e *Engine) Done() <-chan struct{} { return e.manager.Context().Done() }
 // Err says why the node has stopped, or is nil while it runs.
 func (e *Engine) Err() error { return context.Cause(e.manager.Context()) }
 
-// LeaderEpoch returns the leader epoch of every partition.
+// LeaderEpoch is on its way out: use Topic.Assignment.
 func (e *Engine) LeaderEpoch() int32 { return e.manager.LeaderEpoch() }
+
+// Changed returns a channel that is closed at the next change of topics, assignments or members.
+func (e *Engine) Changed() <-chan struct{} { return e.topics.Load().replaced }
 
 // StoreID identifies the store across restarts and restores.
 func (e *Engine) StoreID() [16]byte { return e.topics.Load().store }
 
 // Defaults returns the settings of a topic that overrides none.
-func (e *Engine) Defaults() settings.Topic { return e.defaults }
+func (e *Engine) Defaults() settings.Topic { return e.defaults.Replicated(e.Clustered()) }
 
 // AutoCreates reports whether a missing topic is created on first use.
 func (e *Engine) AutoCreates() bool { return !e.o.NoAutoCreate && !e.o.ReadOnly }

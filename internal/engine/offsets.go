@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/tiering"
 )
 
@@ -30,6 +31,8 @@ var (
 	ErrTooManyCommits = fmt.Errorf("committed offsets may take at most 1/%d of the memory limit; delete unused groups or raise it", commitShare)
 	ErrGroupActive    = errors.New("the group has members")
 	ErrUnknownGroup   = errors.New("no such group")
+	ErrNotCoordinator = errors.New("another node coordinates the group")
+	ErrNoCoordinator  = errors.New("the group has no coordinator at the moment")
 )
 
 // Commit is a group's position in a partition.
@@ -62,7 +65,6 @@ func matchAll(string, int32) bool { return true }
 type Offsets struct {
 	engine    *Engine
 	retention time.Duration // Negative for ever.
-	started   time.Time
 
 	// turn is a lock that may be held while waiting for the bucket.
 	turn  chan struct{}
@@ -75,7 +77,7 @@ type Offsets struct {
 
 func newOffsets(e *Engine, retention time.Duration) *Offsets {
 	return &Offsets{
-		engine: e, retention: retention, started: time.Now(), turn: make(chan struct{}, 1),
+		engine: e, retention: retention, turn: make(chan struct{}, 1),
 		holds: map[string]int{}, released: map[string]time.Time{},
 	}
 }
@@ -100,6 +102,36 @@ func (o *Offsets) withTable(ctx context.Context, use func(*commitTable) error) e
 		}
 	}
 	return use(&o.table)
+}
+
+// withGroup is withTable for one group, which this node must coordinate.
+func (o *Offsets) withGroup(ctx context.Context, group string, use func(*commitTable) error) error {
+	return o.withTable(ctx, func(t *commitTable) error {
+		if t.topic == nil && o.engine.behind() {
+			return ErrNoCoordinator
+		}
+		if t.topic != nil && !t.topic.Leads(groupPartition(group, len(t.topic.Partitions))) {
+			return fmt.Errorf("group %q: %w", group, ErrNotCoordinator)
+		}
+		return use(t)
+	})
+}
+
+// Coordinator returns the node that holds a group's commits, and the epoch in
+// which it does. A single node does so for as long as it runs.
+func (o *Offsets) Coordinator(group string) (node, epoch int32, err error) {
+	if !o.engine.Clustered() {
+		return 0, 0, nil
+	}
+	topic, err := o.engine.EnsureTopic(OffsetsTopic)
+	if err != nil {
+		return 0, 0, fmt.Errorf("%w: %w", ErrNoCoordinator, err)
+	}
+	a := topic.Assignment(groupPartition(group, len(topic.Partitions)))
+	if a.Leader == replication.NoNode {
+		return 0, 0, ErrNoCoordinator
+	}
+	return a.Leader, a.Epoch, nil
 }
 
 // Hold marks a group as having members until release is called, once. Only
@@ -129,20 +161,19 @@ func (o *Offsets) checkIdle(group string) error {
 
 // Check returns the error for which a call with this commit would be refused.
 func (o *Offsets) Check(c Commit) error {
-	_, _, err := o.target(c)
+	_, err := o.target(c)
 	return err
 }
 
-func (o *Offsets) target(c Commit) (*Topic, *tiering.Log, error) {
+func (o *Offsets) target(c Commit) (*Topic, error) {
 	topic, err := o.engine.Topic(c.Topic)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	log, err := topic.Partition(c.Partition)
-	if err == nil && len(c.Metadata) > MaxCommitMetadataBytes {
+	if _, err = topic.Partition(c.Partition); err == nil && len(c.Metadata) > MaxCommitMetadataBytes {
 		err = ErrCommitMetadata
 	}
-	return topic, log, err
+	return topic, err
 }
 
 // Commit stores positions for a group without members, all or none, and returns
@@ -180,7 +211,7 @@ func (o *Offsets) commit(ctx context.Context, group string, member bool, check f
 		return err
 	}
 	var written commitWrite
-	err := o.withTable(ctx, func(t *commitTable) (err error) {
+	err := o.withGroup(ctx, group, func(t *commitTable) (err error) {
 		if err := check(); err != nil {
 			return err
 		}
@@ -198,29 +229,24 @@ func (o *Offsets) commit(ctx context.Context, group string, member bool, check f
 
 // entryFor ties a commit to its topic's id and to a leader epoch.
 func (o *Offsets) entryFor(ctx context.Context, c Commit, member bool) (commitEntry, error) {
-	topic, log, err := o.target(c)
+	topic, err := o.target(c)
 	if err != nil {
 		return commitEntry{}, err
 	}
 	entry := commitEntry{topicID: topic.ID, offset: c.Offset, epoch: max(c.Epoch, -1), metadata: c.Metadata, time: time.Now().UnixMilli()}
 	// An old epoch is what makes a commit subject to clamping, so a wrong one
 	// rewinds the group. Some clients repeat the epoch of an earlier commit. A
-	// member joined after this process started, so its position cannot stem from
+	// member has had its position checked by the leader, so that cannot stem from
 	// a lost tail, and the log knows better.
-	doubtful := member && c.Epoch < o.engine.LeaderEpoch()
+	doubtful := member && c.Epoch < topic.Assignment(c.Partition).Epoch
 	if c.Offset <= 0 || c.Epoch >= 0 && !doubtful {
 		return entry, nil
 	}
-	bounds, err := log.Bounds(ctx)
+	epochs, err := o.engine.epochs(ctx, topic, c.Partition)
 	if err != nil {
 		return commitEntry{}, err
 	}
-	actual := o.engine.LeaderEpoch()
-	if c.Offset <= bounds.End {
-		if actual, err = log.EpochAt(ctx, c.Offset-1); err != nil {
-			return commitEntry{}, err
-		}
-	}
+	actual := epochs.At(c.Offset - 1)
 	if actual > entry.epoch {
 		entry.epoch, entry.inferred = actual, true
 	}
@@ -237,7 +263,7 @@ func (o *Offsets) Fetch(ctx context.Context, group string) ([]Commit, error) {
 // FetchSome is Fetch for the partitions that match, which are the only ones it may load.
 func (o *Offsets) FetchSome(ctx context.Context, group string, match Match) ([]Commit, error) {
 	var entries map[topicPartition]commitEntry
-	err := o.withTable(ctx, func(t *commitTable) error {
+	err := o.withGroup(ctx, group, func(t *commitTable) error {
 		entries = maps.Clone(t.groups[group])
 		return nil
 	})
@@ -247,11 +273,16 @@ func (o *Offsets) FetchSome(ctx context.Context, group string, match Match) ([]C
 	var commits []Commit
 	for _, name := range slices.SortedFunc(maps.Keys(entries), topicPartition.compare) {
 		entry := entries[name]
-		log := o.logOf(name, entry)
-		if log == nil || !match(name.topic, name.partition) {
+		if !match(name.topic, name.partition) {
 			continue
 		}
-		if entry, err = o.clamp(ctx, log, entry); err != nil {
+		topic := o.topicOf(name, entry)
+		if topic == nil && o.engine.behind() {
+			return nil, fmt.Errorf("%w: this node has yet to learn of topic %q", tiering.ErrUnavailable, name.topic)
+		} else if topic == nil {
+			continue
+		}
+		if entry, err = o.clamp(ctx, topic, name.partition, entry); err != nil {
 			return nil, err
 		}
 		commits = append(commits, Commit{
@@ -262,28 +293,27 @@ func (o *Offsets) FetchSome(ctx context.Context, group string, match Match) ([]C
 	return commits, nil
 }
 
-// logOf returns the partition that a commit applies to, or nil if that is gone.
-func (o *Offsets) logOf(name topicPartition, entry commitEntry) *tiering.Log {
-	topic, log, err := o.target(Commit{Topic: name.topic, Partition: name.partition})
+// topicOf returns the topic that a commit applies to, or nil if that is gone.
+func (o *Offsets) topicOf(name topicPartition, entry commitEntry) *Topic {
+	topic, err := o.target(Commit{Topic: name.topic, Partition: name.partition})
 	if err != nil || entry.tied() && entry.topicID != topic.ID {
 		return nil
 	}
-	return log
+	return topic
 }
 
-func (o *Offsets) clamp(ctx context.Context, log *tiering.Log, entry commitEntry) (commitEntry, error) {
-	if entry.epoch < 0 || entry.epoch >= o.engine.LeaderEpoch() {
+func (o *Offsets) clamp(ctx context.Context, topic *Topic, partition int32, entry commitEntry) (commitEntry, error) {
+	if a := topic.Assignment(partition); entry.epoch < 0 || entry.epoch >= a.Epoch && a.Leader != replication.NoNode {
 		return entry, nil
 	}
-	_, end, err := log.EndOfEpoch(ctx, entry.epoch)
-	if err == nil && entry.offset > end {
-		entry.offset = end
-		entry.epoch, err = log.EpochAt(ctx, end-1)
+	epochs, err := o.engine.epochs(ctx, topic, partition)
+	if _, end := epochs.EndOf(entry.epoch, math.MaxInt64); err == nil && entry.offset > end {
+		entry.offset, entry.epoch = end, epochs.At(end-1)
 	}
 	return entry, err
 }
 
-// Groups returns the names of the groups that have commits, sorted.
+// Groups returns the names of this node's groups that have commits, sorted.
 func (o *Offsets) Groups(ctx context.Context) ([]string, error) {
 	var names []string
 	err := o.withTable(ctx, func(t *commitTable) error {
@@ -300,7 +330,7 @@ func (o *Offsets) Groups(ctx context.Context) ([]string, error) {
 
 // Has reports whether a group has commits.
 func (o *Offsets) Has(ctx context.Context, group string) (has bool, err error) {
-	err = o.withTable(ctx, func(t *commitTable) error {
+	err = o.withGroup(ctx, group, func(t *commitTable) error {
 		has = o.known(t, group)
 		return nil
 	})
@@ -309,7 +339,7 @@ func (o *Offsets) Has(ctx context.Context, group string) (has bool, err error) {
 
 func (o *Offsets) known(t *commitTable, group string) bool {
 	for name, entry := range t.groups[group] {
-		if o.logOf(name, entry) != nil {
+		if o.topicOf(name, entry) != nil {
 			return true
 		}
 	}
@@ -337,7 +367,7 @@ func (o *Offsets) delete(ctx context.Context, group string, match Match, check f
 		return tiering.ErrReadOnly
 	}
 	var written commitWrite
-	err := o.withTable(ctx, func(t *commitTable) error {
+	err := o.withGroup(ctx, group, func(t *commitTable) error {
 		err := t.settle(ctx)
 		if err == nil {
 			err = check(t)

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// rejoinGrace is how long after a start nothing expires. Membership is not
-	// stored, so groups need time to show that they are alive.
+	// rejoinGrace is how long after a start or a failover nothing expires.
+	// Membership is not stored, so groups need time to show that they are alive.
 	rejoinGrace = 10 * time.Minute
 	// commitRenewals is how often in a retention period the commits of a group
 	// with members are written again. That is what a restart remembers of them.
@@ -54,13 +54,13 @@ func (o *Offsets) forgetReleases(t *commitTable) {
 // due returns what to delete and what to write again, by group.
 func (o *Offsets) due(t *commitTable) map[string]commitChanges {
 	now := time.Now()
-	expiring := o.retention >= 0 && now.Sub(o.started) >= min(rejoinGrace, o.retention)
+	expiring := o.retention >= 0 && now.Sub(t.started) >= min(rejoinGrace, o.retention)
 	due := map[string]commitChanges{}
 	for group, entries := range t.groups {
 		held, released := o.membership(group)
 		changes := commitChanges{}
 		for name, entry := range entries {
-			age, applies := now.Sub(time.UnixMilli(entry.time)), o.logOf(name, entry) != nil
+			age, applies := now.Sub(time.UnixMilli(entry.time)), o.topicOf(name, entry) != nil
 			switch {
 			case held && applies && o.retention >= 0 && age >= o.retention/commitRenewals:
 				renewed := entry

@@ -47,10 +47,11 @@ func (e commitEntry) tied() bool { return e.topicID != manifest.TopicID{} }
 // commitChanges are new entries of one group. Nil deletes.
 type commitChanges map[topicPartition]*commitEntry
 
-// commitTable is what the offsets topic says, up to a position in each partition.
+// commitTable is what the offsets topic says, up to a position in each partition that the node leads.
 type commitTable struct {
 	topic     *Topic // Nil while there is none.
 	positions []commitPosition
+	started   time.Time // When the node began to lead these partitions.
 	followed  time.Time // When the table last had everything.
 	groups    map[string]map[topicPartition]commitEntry
 	bytes     int64
@@ -61,14 +62,14 @@ type commitTable struct {
 }
 
 type commitPosition struct {
-	next  int64
+	next  int64 // Or -1 before the first read.
 	epoch int32 // Of the record before next, or -1 if none has been read.
 }
 
 // follow reads what is new in the topic. After an error a later call resumes.
 func (t *commitTable) follow(ctx context.Context, topic *Topic) error {
-	if t.topic == nil || t.topic.ID != topic.ID {
-		t.latest = map[int32]commitWrite{}
+	if t.topic == nil || t.topic.ID != topic.ID || !sameLeads(t.topic, topic) {
+		t.latest, t.started = map[int32]commitWrite{}, time.Now()
 		t.restart()
 	}
 	t.topic = topic
@@ -86,6 +87,16 @@ func (t *commitTable) follow(ctx context.Context, topic *Topic) error {
 	return err
 }
 
+// sameLeads reports whether the node leads the same partitions, in the same epochs, in two snapshots of a topic.
+func sameLeads(old, topic *Topic) bool {
+	for n, log := range old.Partitions {
+		if log != topic.Partitions[n] && (old.Leads(int32(n)) || topic.Leads(int32(n))) {
+			return false
+		}
+	}
+	return true
+}
+
 func (t *commitTable) restart() {
 	t.positions, t.followed, t.groups, t.bytes = nil, time.Now(), map[string]map[topicPartition]commitEntry{}, 0
 }
@@ -93,13 +104,19 @@ func (t *commitTable) restart() {
 func (t *commitTable) read(ctx context.Context) error {
 	for i, log := range t.topic.Partitions {
 		if i == len(t.positions) {
+			t.positions = append(t.positions, commitPosition{-1, -1})
+		}
+		if !t.topic.Leads(int32(i)) {
+			continue
+		}
+		at := &t.positions[i]
+		if at.next < 0 {
 			bounds, err := log.Bounds(ctx)
 			if err != nil {
 				return err
 			}
-			t.positions = append(t.positions, commitPosition{bounds.Start, -1})
+			at.next = bounds.Start
 		}
-		at := &t.positions[i]
 		for r, err := range log.Records(ctx, tiering.Query{From: at.next, Epoch: at.epoch, To: -1}) {
 			if err != nil {
 				return err
@@ -231,6 +248,9 @@ func (t *commitTable) write(ctx context.Context, group string, changes commitCha
 	}
 	partition := groupPartition(group, len(t.topic.Partitions))
 	log := t.topic.Partitions[partition]
+	if err := log.CheckInSync(); err != nil {
+		return commitWrite{}, err
+	}
 	receipt, err := log.Append(ctx, batches...)
 	if err != nil {
 		return commitWrite{}, err
@@ -240,7 +260,6 @@ func (t *commitTable) write(ctx context.Context, group string, changes commitCha
 }
 
 // groupPartition places a group where Kafka does, by Java's hash of its name.
-// Only an imported offsets topic has more than one partition.
 func groupPartition(group string, partitions int) int32 {
 	var hash int32
 	for _, unit := range utf16.Encode([]rune(group)) {

@@ -42,6 +42,10 @@ type Options struct {
 	// BackgroundBytesPerSecond limits compaction and merging.
 	BackgroundBytesPerSecond int64
 
+	// Cluster makes the node a member of one, as NodeID.
+	Cluster Cluster
+	NodeID  int32
+
 	TopicDefaults settings.Overrides
 	// Topics are created or changed at start, and cannot be changed afterwards.
 	Topics map[string]settings.Overrides
@@ -53,6 +57,9 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	if min(o.MaxLag, o.Linger, o.Lease, o.DeleteAfter, o.CheckInterval) < 0 || min(o.DiskBytes, o.CacheBytes, int64(o.Slots)) < 0 {
 		return o, errors.New("durations, limits and the number of slots cannot be negative")
+	}
+	if o.Cluster != nil && (o.Slots > 0 || o.NoFencing || o.ReadOnly || o.NodeID < 0) {
+		return o, errors.New("a member of a cluster needs fencing and a node id of 0 or more, and can neither use slots nor be a read replica")
 	}
 	if o.FS == nil {
 		o.FS = vfs.OS()

@@ -7,8 +7,10 @@ import (
 	"os"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/remote"
+	"github.com/tierlog/tierlog/tiering"
 )
 
 const (
@@ -41,14 +43,12 @@ type claimant struct {
 }
 
 func (e *Engine) startWriter(ctx context.Context) error {
-	journal, err := manifest.ReadJournal(e.o.FS, e.disks.dirs)
+	journal, err := e.readJournal()
 	if err != nil {
-		return fmt.Errorf("%w; run tierlog verify --repair", err)
+		return err
 	}
-	if journal.Sequence == 0 {
-		if err := e.disks.expectNoPartitions(); err != nil {
-			return err
-		}
+	if journal.Disk != 0 {
+		return manifest.ErrShared
 	}
 	if journal.Known() && (journal.Slot >= e.o.Slots || (journal.Slot == manifest.NoSlot) != (e.o.Slots == 0)) {
 		return fmt.Errorf("%w: it was written with another value of remote.slots", ErrOtherStore)
@@ -65,6 +65,9 @@ func (e *Engine) startWriter(ctx context.Context) error {
 		e.manager.Start()
 	}
 	if err := e.loadTopics(c.adopted); err != nil {
+		return err
+	}
+	if err := e.declareTopics(); err != nil {
 		return err
 	}
 	e.every(e.o.CheckInterval, "checking the data directories", e.tendDisks)
@@ -86,6 +89,17 @@ func (e *Engine) startWriter(ctx context.Context) error {
 	return nil
 }
 
+func (e *Engine) readJournal() (manifest.Journal, error) {
+	journal, err := manifest.ReadJournal(e.o.FS, e.disks.dirs)
+	if err != nil {
+		return journal, fmt.Errorf("%w; run tierlog verify --repair", err)
+	}
+	if journal.Sequence == 0 {
+		err = e.disks.expectNoPartitions()
+	}
+	return journal, err
+}
+
 // keepCatalog starts the catalog's work in the bucket.
 func (c *claimant) keepCatalog() {
 	e := c.e
@@ -105,7 +119,7 @@ func (c *claimant) connectOrGoWithout(ctx context.Context) error {
 	c.patience = time.AfterFunc(bucketPatience, cancel)
 	defer c.patience.Stop()
 	failure := c.connect(impatient)
-	if failure == nil || ctx.Err() != nil || c.fatal(failure) {
+	if failure == nil || ctx.Err() != nil || fatal(failure, c.serving) {
 		return failure
 	}
 	if c.lease == nil {
@@ -127,14 +141,17 @@ func (c *claimant) connectOrGoWithout(ctx context.Context) error {
 	return nil
 }
 
-func (c *claimant) retry(ctx context.Context) error {
+func (c *claimant) retry(ctx context.Context) error { return c.e.retry(ctx, c.serving, c.connect) }
+
+// retry repeats a step that needs the bucket, for as long as that can help.
+func (e *Engine) retry(ctx context.Context, serving bool, step func(context.Context) error) error {
 	for wait := minConnectPause; ; wait = min(2*wait, maxConnectPause) {
-		err := c.connect(ctx)
-		if err == nil || c.fatal(err) {
+		err := step(ctx)
+		if err == nil || fatal(err, serving) {
 			return err
 		}
 		if ctx.Err() == nil && wait < maxConnectPause {
-			c.e.o.Logger.Warn("waiting for the bucket", "error", err)
+			e.o.Logger.Warn("waiting for the bucket", "error", err)
 		}
 		if !pause(ctx, wait) {
 			if errors.Is(err, ctx.Err()) {
@@ -147,12 +164,13 @@ func (c *claimant) retry(ctx context.Context) error {
 
 // fatal reports whether waiting cannot help. A node that is serving outlasts a
 // refusal, as it would have if it had come later.
-func (c *claimant) fatal(err error) bool {
+func fatal(err error, serving bool) bool {
 	if errors.Is(err, remote.ErrDenied) || errors.Is(err, remote.ErrMisconfigured) {
-		return !c.serving
+		return !serving
 	}
 	for _, final := range []error{
 		ErrOtherStore, errJournal, manifest.ErrSuperseded, manifest.ErrCorrupt, manifest.ErrFormat, manifest.ErrLost,
+		manifest.ErrShared, manifest.ErrNotReleased, settings.ErrInvalid, ErrPartitionCount, tiering.ErrProtected,
 	} {
 		if errors.Is(err, final) {
 			return true
@@ -209,19 +227,11 @@ func (c *claimant) acquire(ctx context.Context) error {
 	if err := e.client.Probe(ctx); err != nil {
 		return err
 	}
-	if journal.Known() {
-		found, err := manifest.ReadCatalog(ctx, manifest.SlotClient(e.client, journal.Slot))
-		if errors.Is(err, remote.ErrNotFound) || (err == nil && found.Store != journal.Catalog.Store) {
-			return fmt.Errorf("%w: the bucket does not hold store %s; check remote.url, or run tierlog verify --repair if store.json was lost",
-				ErrOtherStore, journal.Catalog.Store)
-		}
-		if err != nil {
-			return err
-		}
+	if err := e.checkStore(ctx, journal); err != nil {
+		return err
 	}
-	host, _ := os.Hostname() // only shown to people
 	lease, err := manifest.Acquire(ctx, manifest.Contender{
-		Client: e.client, Slots: e.o.Slots, Lease: e.o.Lease, Owner: fmt.Sprintf("process %d on %s", os.Getpid(), host),
+		Client: e.client, Slots: e.o.Slots, Lease: e.o.Lease, Owner: owner(),
 		Claim: c.token, Claims: journal.Claims, Displaced: c.displaced,
 	})
 	if err != nil {
@@ -233,6 +243,31 @@ func (c *claimant) acquire(ctx context.Context) error {
 			j.Reserve(lease)
 		}
 	})
+}
+
+// checkStore fails unless the bucket holds the disk's store, and one that this node may write.
+func (e *Engine) checkStore(ctx context.Context, journal manifest.Journal) error {
+	slot := manifest.NoSlot
+	if journal.Known() {
+		slot = journal.Slot
+	}
+	found, err := manifest.ReadCatalog(ctx, manifest.SlotClient(e.client, slot))
+	switch {
+	case err != nil && !errors.Is(err, remote.ErrNotFound):
+		return err
+	case journal.Known() && found.Store != journal.Catalog.Store:
+		return fmt.Errorf("%w: the bucket does not hold store %s; check remote.url, or run tierlog verify --repair if store.json was lost",
+			ErrOtherStore, journal.Catalog.Store)
+	case found.Shared() && !e.Clustered():
+		return manifest.ErrShared
+	}
+	return nil
+}
+
+// owner names the process for people.
+func owner() string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("process %d on %s", os.Getpid(), host)
 }
 
 // displaced is called when the store turns out not to be this disk's.

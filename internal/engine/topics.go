@@ -26,6 +26,9 @@ const eagerPartitions = 32
 
 const partitionsSetting = "partitions"
 
+// clusterOffsetsPartitions spreads the coordinators of groups over the nodes.
+const clusterOffsetsPartitions = "12"
+
 // Errors of the calls that find and change topics.
 var (
 	ErrUnknownTopic     = errors.New("unknown topic")
@@ -51,7 +54,21 @@ func (e *Engine) resolve(name string, overrides settings.Overrides) (s settings.
 			return s, err
 		}
 	}
-	return s.With(overrides)
+	s, err = s.With(overrides)
+	return s.Replicated(e.Clustered()), err
+}
+
+// checkReplicas refuses settings that promise copies which a single node does not make.
+func (e *Engine) checkReplicas(s settings.Topic) error {
+	const problem = "a single node holds the only replica; durability=bucket survives its loss"
+	switch {
+	case e.Clustered() || e.o.ReadOnly:
+	case s.ReplicationFactor > 1:
+		return &settings.Error{Name: "replication.factor", Problem: problem}
+	case s.MinInSync > 1:
+		return &settings.Error{Name: "min.insync.replicas", Problem: problem}
+	}
+	return nil
 }
 
 // Topics returns all topics, by name.
@@ -82,7 +99,11 @@ func (e *Engine) EnsureTopic(name string) (*Topic, error) {
 	if err == nil || e.o.ReadOnly || (e.o.NoAutoCreate && name != OffsetsTopic) {
 		return t, err
 	}
-	if t, err = e.create(name, nil, false); errors.Is(err, ErrTopicExists) {
+	var overrides settings.Overrides
+	if name == OffsetsTopic && e.member != nil {
+		overrides = settings.Overrides{partitionsSetting: clusterOffsetsPartitions}
+	}
+	if t, err = e.create(name, overrides, false); errors.Is(err, ErrTopicExists) {
 		return e.Topic(name)
 	}
 	return t, err
@@ -188,6 +209,9 @@ func (e *Engine) changeTopic(name string, dryRun bool, edit func(c *manifest.Cat
 	if err != nil || dryRun {
 		return t, err
 	}
+	if e.member != nil {
+		return e.member.awaitLeaders(name, before)
+	}
 	// A partition needs its directory to serve after a start without the bucket.
 	// Those of a large topic are made in the background.
 	t = set.byName[name]
@@ -204,6 +228,9 @@ func (e *Engine) configure(entry *manifest.Topic, overrides settings.Overrides) 
 		return fmt.Errorf("%w: %d is not between 1 and %d", ErrPartitionCount, n, maxPartitions)
 	}
 	s, err := e.resolve(entry.Name, overrides)
+	if err == nil {
+		err = e.checkReplicas(s)
+	}
 	if err != nil {
 		return err
 	}
@@ -231,6 +258,9 @@ func checkSize(c *manifest.Catalog) error {
 
 // declareTopics brings the catalog in line with the topics that the configuration names.
 func (e *Engine) declareTopics() error {
+	if len(e.o.Topics) == 0 {
+		return nil
+	}
 	_, err := e.catalog.change(func(c *manifest.Catalog) error {
 		changed := false
 		for _, name := range slices.Sorted(maps.Keys(e.o.Topics)) {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/tiering"
@@ -25,8 +26,22 @@ type Topic struct {
 	Declared, Internal bool
 	Partitions         []*tiering.Log
 
+	manager  *tiering.Manager
 	dataDirs []string
+	// assignments is nil on a single node.
+	assignments []replication.Assignment
 }
+
+// Assignment says which nodes hold a partition, and which leads it.
+func (t *Topic) Assignment(n int32) replication.Assignment {
+	if t.assignments == nil {
+		return replication.Alone(t.manager.LeaderEpoch())
+	}
+	return t.assignments[n]
+}
+
+// Leads reports whether this node leads a partition.
+func (t *Topic) Leads(n int32) bool { return t.assignments == nil || t.Partitions[n].Leading() != nil }
 
 // Partition returns a partition's log, or ErrUnknownPartition.
 func (t *Topic) Partition(n int32) (*tiering.Log, error) {
@@ -36,7 +51,7 @@ func (t *Topic) Partition(n int32) (*tiering.Log, error) {
 	return t.Partitions[n], nil
 }
 
-// DataDir returns the data directory that holds a partition.
+// DataDir returns the data directory that holds a partition, or "" if none does.
 func (t *Topic) DataDir(n int32) string { return t.dataDirs[n] }
 
 // topicSet is a snapshot of the node's topics.
@@ -45,6 +60,11 @@ type topicSet struct {
 	sorted []*Topic
 	byName map[string]*Topic
 	byID   map[manifest.TopicID]*Topic
+	// revision is that of the catalog, and view what the cluster last said.
+	revision int64
+	view     View
+	// replaced is closed when there is a newer snapshot.
+	replaced chan struct{}
 }
 
 // locator says where a partition that the node has not opened yet is. It may
@@ -53,8 +73,8 @@ type locator func(name string) (dataDir string, origin tiering.Origin)
 
 func partitionName(topic string, n int32) string { return fmt.Sprintf("%s-%d", topic, n) }
 
-// loadTopics opens the journal's topics, and applies those that the configuration declares.
-// With outdated, the directories are expected to need a restore.
+// loadTopics opens the journal's topics. With outdated,
+// the directories are expected to need a restore.
 func (e *Engine) loadTopics(outdated bool) error {
 	catalog := e.catalog.snapshot().Catalog
 	found, err := e.disks.scan(catalog)
@@ -81,10 +101,7 @@ func (e *Engine) loadTopics(outdated bool) error {
 	if err != nil {
 		return err
 	}
-	if err := e.disks.keepBallast(len(e.Topics())); err != nil {
-		return err
-	}
-	return e.declareTopics()
+	return e.disks.keepBallast(len(e.Topics()))
 }
 
 func (e *Engine) tendDisks(context.Context) error {
@@ -105,7 +122,10 @@ func (e *Engine) countAside() error {
 // apply makes the node's topics those of a catalog. Calls must not overlap.
 func (e *Engine) apply(catalog manifest.Catalog, locate locator) error {
 	old := e.topics.Load()
-	next := &topicSet{store: catalog.Store, byName: map[string]*Topic{}, byID: map[manifest.TopicID]*Topic{}}
+	next := &topicSet{
+		store: catalog.Store, revision: catalog.Revision, replaced: make(chan struct{}),
+		byName: map[string]*Topic{}, byID: map[manifest.TopicID]*Topic{},
+	}
 	for _, entry := range catalog.Topics {
 		next.byID[entry.ID] = nil
 	}
@@ -124,10 +144,18 @@ func (e *Engine) apply(catalog manifest.Catalog, locate locator) error {
 		if err != nil {
 			return fmt.Errorf("topic %q: %w", entry.Name, err)
 		}
-		next.sorted, next.byName[t.Name], next.byID[t.ID] = append(next.sorted, t), t, t
+		next.sorted = append(next.sorted, t)
+	}
+	if e.member != nil {
+		next.view = e.member.view
+		e.member.cast(next.sorted, place)
+	}
+	for _, t := range next.sorted {
+		next.byName[t.Name], next.byID[t.ID] = t, t
 	}
 	slices.SortFunc(next.sorted, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
 	e.topics.Store(next)
+	close(old.replaced)
 	return nil
 }
 
@@ -141,29 +169,42 @@ func (e *Engine) openTopic(entry manifest.Topic, old *Topic, locate locator, pla
 		return nil, err
 	}
 	if old != nil {
-		t.Partitions, t.dataDirs = slices.Clone(old.Partitions), slices.Clone(old.dataDirs)
+		t.copyPartitions(old)
 	}
 	for _, log := range t.Partitions {
 		log.Configure(&t.Settings)
 	}
 	for n := int32(len(t.Partitions)); n < entry.Partitions; n++ {
-		name := partitionName(t.Name, n)
-		dataDir, origin := locate(name)
-		if dataDir == "" {
+		dataDir, origin := locate(partitionName(t.Name, n))
+		if dataDir == "" && e.member == nil {
 			dataDir = place()
 		}
 		t.dataDirs = append(t.dataDirs, dataDir)
-		t.Partitions = append(t.Partitions, e.manager.OpenLog(tiering.LogOptions{
-			Partition: tiering.Partition{Topic: t.ID, Number: n}, Name: name, Origin: origin, Settings: &t.Settings,
-			Dir: filepath.Join(dataDir, name), AsideDir: filepath.Join(dataDir, asideDirName, name),
-		}))
+		o := t.logOptions(n, origin)
+		if e.member != nil {
+			t.assignments = append(t.assignments, replication.Unassigned())
+			o.Role = &replication.Role{Self: e.member.self, Assignment: replication.Unassigned()}
+		}
+		t.Partitions = append(t.Partitions, e.manager.OpenLog(o))
 	}
 	return t, nil
 }
 
+func (t *Topic) copyPartitions(old *Topic) {
+	t.Partitions, t.dataDirs, t.assignments = slices.Clone(old.Partitions), slices.Clone(old.dataDirs), slices.Clone(old.assignments)
+}
+
+func (t *Topic) logOptions(n int32, origin tiering.Origin) tiering.LogOptions {
+	name := partitionName(t.Name, n)
+	return tiering.LogOptions{
+		Partition: tiering.Partition{Topic: t.ID, Number: n}, Name: name, Origin: origin, Settings: &t.Settings,
+		Dir: filepath.Join(t.dataDirs[n], name), AsideDir: filepath.Join(t.dataDirs[n], asideDirName, name),
+	}
+}
+
 // describe returns a catalog entry as a Topic without logs.
 func (e *Engine) describe(entry manifest.Topic) (*Topic, error) {
-	t := &Topic{Name: entry.Name, ID: entry.ID, Overrides: entry.Settings, Internal: entry.Name == OffsetsTopic}
+	t := &Topic{Name: entry.Name, ID: entry.ID, Overrides: entry.Settings, Internal: entry.Name == OffsetsTopic, manager: e.manager}
 	_, t.Declared = e.o.Topics[t.Name]
 	var err error
 	t.Settings, err = e.resolve(entry.Name, entry.Settings)
@@ -172,13 +213,19 @@ func (e *Engine) describe(entry manifest.Topic) (*Topic, error) {
 }
 
 func (e *Engine) removeTopic(t *Topic) error {
-	if err := e.manager.CloseLogs(t.ID); err != nil {
+	if err := e.manager.CloseLogs(t.Partitions); err != nil {
 		e.o.Logger.Warn("a deleted topic did not close cleanly", "topic", t.Name, "error", err)
 	}
 	var errs []error
 	for n, dataDir := range t.dataDirs {
-		name := partitionName(t.Name, int32(n))
-		errs = append(errs, e.disks.discard(dataDir, name), e.manager.CountIdle(filepath.Join(dataDir, name)))
+		if dataDir != "" {
+			errs = append(errs, e.discard(dataDir, partitionName(t.Name, int32(n))))
+		}
 	}
 	return errors.Join(append(errs, e.disks.emptyTrash())...)
+}
+
+// discard moves the directory of a closed log into the trash, and frees its room.
+func (e *Engine) discard(dataDir, name string) error {
+	return errors.Join(e.disks.discard(dataDir, name), e.manager.CountIdle(filepath.Join(dataDir, name)))
 }

@@ -74,7 +74,7 @@ func (s *store) repair(ctx context.Context) error {
 		Client: s.client, Lease: s.Node.Lease, Owner: fmt.Sprintf("tierlog verify --repair, process %d on %s", os.Getpid(), host),
 		ListTails: func(ctx context.Context) ([]manifest.Tail, error) {
 			s.did(nodeKey, "rebuilding it from a listing of the tail")
-			return tiering.ListTails(ctx, s.client)
+			return tiering.ListTails(ctx, s.client, 0)
 		},
 	}
 	if s.ownsDisk() {

@@ -139,7 +139,7 @@ func (s *store) openPages() (done func()) {
 
 // readNode returns what is wrong with the node record apart from what ends the check.
 func (s *store) readNode(ctx context.Context) (damage, err error) {
-	if s.node, damage = manifest.ReadNode(ctx, s.client); damage == nil {
+	if s.node, damage = manifest.ReadNode(ctx, s.client, 0); damage == nil {
 		damage = s.node.CheckCurrent(ctx, s.client)
 	}
 	switch {
@@ -150,7 +150,7 @@ func (s *store) readNode(ctx context.Context) (damage, err error) {
 		return nil, damage
 	}
 	s.node = manifest.Node{Tenure: s.disk.journal.Tenure}
-	s.node.Tails, err = tiering.ListTails(ctx, s.client)
+	s.node.Tails, err = tiering.ListTails(ctx, s.client, 0)
 	return damage, err
 }
 

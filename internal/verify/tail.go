@@ -42,7 +42,7 @@ func (s *store) readTail(ctx context.Context, recheck bool) error {
 	s.tail = tail{runs: map[tiering.Partition][]tailRun{}}
 	latest := s.node
 	if recheck {
-		if latest, err = manifest.ReadNode(ctx, s.client); err != nil {
+		if latest, err = manifest.ReadNode(ctx, s.client, 0); err != nil {
 			return err
 		}
 		s.tail.moved = !slices.EqualFunc(latest.Tails, s.node.Tails, func(a, b manifest.Tail) bool {

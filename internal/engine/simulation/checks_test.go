@@ -256,7 +256,7 @@ func (w *world) checkGarbage() {
 	ctx := context.Background()
 	catalog, err := manifest.ReadCatalog(ctx, w.observer)
 	w.must(err)
-	node, err := manifest.ReadNode(ctx, w.observer)
+	node, err := manifest.ReadNode(ctx, w.observer, 0)
 	w.must(err)
 	pages := manifest.NewPages(w.observer, 1<<20)
 	defer pages.Close()

@@ -221,7 +221,7 @@ func (w *world) unclog() {
 // inCharge reports whether no other disk has taken over from a process's. A
 // process that started without the bucket may not know yet.
 func (w *world) inCharge(p *process) bool {
-	node, err := manifest.ReadNode(context.Background(), w.observer)
+	node, err := manifest.ReadNode(context.Background(), w.observer, 0)
 	w.must(err)
 	return node.Tenure == p.tenure
 }

@@ -1,0 +1,137 @@
+package tiering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/tierlog/tierlog/hot"
+	"github.com/tierlog/tierlog/internal/replication"
+	"github.com/tierlog/tierlog/internal/settings"
+)
+
+// In a cluster a Log lasts for one leader epoch, in which it leads, follows or
+// stands for a partition that is elsewhere. The next epoch gets a new Log on the
+// same directory, so that no request or chore carries over.
+
+// settlePatience is how long a request waits for a new leader to learn its high watermark.
+const settlePatience = 5 * time.Second
+
+var errUnfit = errors.New("the directory has lost records that another replica holds")
+
+// takeRole reports whether the node holds a replica.
+func (l *Log) takeRole(r replication.Role, previous *Log) bool {
+	if previous != nil {
+		l.refusals = previous.refusals
+		// A recovery may cut the log back below what was visible.
+		if local := previous.local.Load(); local != nil && !r.Recover {
+			l.exposed.Store(previous.bounds(local).End)
+		}
+	}
+	switch {
+	case r.LedBy(r.Self):
+		l.leader = newLeader(l, r)
+	case slices.Contains(r.Holders(), r.Self.Node):
+		l.follower = &follower{l: l, sync: l.settings.Load().Durability != settings.PageCache}
+	default:
+		l.cancel(ErrNotLeader)
+	}
+	return l.leader != nil || l.follower != nil
+}
+
+// Leading returns the log's side of replication if it leads, and otherwise nil.
+func (l *Log) Leading() replication.Leading {
+	if l.leader == nil {
+		return nil
+	}
+	return l.leader
+}
+
+// Following returns the log's side of replication if it follows, and otherwise nil.
+func (l *Log) Following() replication.Following {
+	if l.follower == nil {
+		return nil
+	}
+	return l.follower
+}
+
+// openReplica opens the directory. It lets it serve, unless that is for a recovery to do.
+func (l *Log) openReplica() error {
+	if err := l.m.opening.Acquire(l.ctx, 1); err != nil {
+		return err
+	}
+	defer l.m.opening.Release(1)
+	local, err := l.openLocal()
+	if err != nil {
+		if l.leader != nil {
+			l.leader.unfit.Store(true)
+		}
+		return err
+	}
+	l.m.disk.setIdle(l.dir, 0)
+	if l.leader != nil && l.leader.recovers {
+		// A directory gets its mark when it first serves, so one without has been removed.
+		unfit := (local.Tenure() == 0 || local.Damaged()) && l.leader.hasRivals()
+		if l.leader.unfit.Store(unfit); unfit {
+			err = errUnfit
+		}
+		return errors.Join(err, l.closeLocal(local))
+	}
+	if l.leader != nil {
+		if err := local.SetTenure(l.m.currentMark()); err != nil {
+			return errors.Join(err, l.closeLocal(local))
+		}
+		if b := local.Bounds(); b.End > b.Start {
+			l.unshippedSince.Store(time.Now().UnixNano())
+		}
+	}
+	raise(&l.savedTiered, l.readWatermark(tieredFile))
+	l.publish(local)
+	return nil
+}
+
+// replica returns the directory without waiting for it.
+func (l *Log) replica() (*hot.Log, error) {
+	if l.ctx.Err() != nil {
+		return nil, l.closedError()
+	}
+	if local := l.local.Load(); local != nil {
+		return local, nil
+	}
+	l.startLoad()
+	return nil, ErrUnavailable
+}
+
+// held returns the offset below which the log may go to the bucket.
+func (l *Log) held() int64 {
+	if l.leader == nil {
+		return math.MaxInt64
+	}
+	return l.leader.held.Load()
+}
+
+// openSettled is open for a caller that goes by the high watermark.
+func (l *Log) openSettled(ctx context.Context) (*hot.Log, error) {
+	local, err := l.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return local, l.awaitSettled(ctx, local)
+}
+
+// awaitSettled returns once the high watermark is at least any earlier leader's.
+func (l *Log) awaitSettled(ctx context.Context, local *hot.Log) error {
+	if l.leader == nil || l.bounds(local).End >= l.leader.began.End {
+		return nil
+	}
+	patient, cancel := context.WithTimeout(ctx, settlePatience)
+	defer cancel()
+	err := l.waitFor(patient, func() bool { return l.bounds(local).End >= l.leader.began.End })
+	if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%s: %w: its new leader is waiting for the followers", l.name, ErrUnavailable)
+	}
+	return err
+}
