@@ -41,11 +41,14 @@ func (from Caller) beginWait() {
 	}
 }
 
-// Coordinator runs every group of a node. Its handlers check the caller's
-// rights, answer in the request's version, and keep none of its byte slices.
+// Coordinator runs the groups that a node coordinates. Its handlers check the
+// caller's rights, answer in the request's version, and keep none of its byte slices.
 type Coordinator struct {
 	engine *engine.Engine
 	logger *slog.Logger
+
+	stop     context.CancelFunc // Ends the watch.
+	watching sync.WaitGroup
 
 	mu     sync.Mutex
 	groups map[string]*running
@@ -56,6 +59,7 @@ type Coordinator struct {
 // running is a group with its ties to the world.
 type running struct {
 	*group
+	epoch   int32 // Of this node's lead of the group's partition.
 	timer   *time.Timer
 	bytes   int    // Its share of Coordinator.bytes.
 	release func() // Of its hold on its commits; nil while it has no members.
@@ -63,19 +67,23 @@ type running struct {
 
 // NewCoordinator returns a coordinator that keeps commits in e.
 func NewCoordinator(e *engine.Engine, logger *slog.Logger) *Coordinator {
-	return &Coordinator{engine: e, logger: logger, groups: map[string]*running{}}
+	ctx, stop := context.WithCancel(context.Background())
+	c := &Coordinator{engine: e, logger: logger, stop: stop, groups: map[string]*running{}}
+	if e.Clustered() {
+		c.watching.Go(func() { c.watch(ctx) })
+	}
+	return c
 }
 
 // Close drops all groups, and sends waiting members to look for a coordinator again.
 func (c *Coordinator) Close() {
+	c.stop()
+	c.watching.Wait()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
 	for name, g := range c.groups {
-		for _, m := range g.members {
-			m.refuse(time.Now(), kerr.NotCoordinator)
-		}
-		c.forget(name, g)
+		c.drop(name, g)
 	}
 }
 
@@ -84,7 +92,7 @@ func (c *Coordinator) Close() {
 func (c *Coordinator) peek(name string, look func(g *group, now time.Time) *kerr.Error) *kerr.Error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed {
+	if _, ours := c.claim(name); !ours {
 		return kerr.NotCoordinator
 	}
 	if g := c.groups[name]; g != nil {
@@ -98,12 +106,13 @@ func (c *Coordinator) peek(name string, look func(g *group, now time.Time) *kerr
 func (c *Coordinator) update(name string, change func(g *group, now time.Time, room int)) *kerr.Error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed {
+	epoch, ours := c.claim(name)
+	if !ours {
 		return kerr.NotCoordinator
 	}
 	g := c.groups[name]
 	if g == nil {
-		g = &running{group: newGroup()}
+		g = &running{group: newGroup(), epoch: epoch}
 		c.groups[name] = g
 	}
 	generation := g.generation
@@ -125,7 +134,7 @@ func (c *Coordinator) update(name string, change func(g *group, now time.Time, r
 	g.stopTimer()
 	if at := g.wakeAt(); !at.IsZero() {
 		g.timer = time.AfterFunc(time.Until(at), func() {
-			_ = c.update(name, func(g *group, now time.Time, _ int) { g.advance(now) }) // It fails only after Close.
+			_ = c.update(name, func(g *group, now time.Time, _ int) { g.advance(now) }) // If it fails, the group has been dropped.
 		})
 	}
 	return nil
@@ -158,7 +167,7 @@ func await[Answer joined | synced](ctx context.Context, c *Coordinator, name str
 	case answer := <-reply:
 		return answer
 	case <-ctx.Done():
-		_ = c.update(name, func(g *group, now time.Time, _ int) { g.abandon(now, isWaiter) }) // If it fails, Close has answered.
+		_ = c.update(name, func(g *group, now time.Time, _ int) { g.abandon(now, isWaiter) }) // If it fails, drop has answered.
 		return <-reply
 	}
 }
@@ -188,7 +197,10 @@ var storeErrors = []struct {
 	{engine.ErrTooManyCommits, kerr.InvalidCommitOffsetSize},
 	{record.ErrTooLarge, kerr.InvalidCommitOffsetSize},
 	{tiering.ErrReadOnly, kerr.GroupAuthorizationFailed}, // Every client knows it, and none retries.
-	{tiering.ErrClosed, kerr.NotCoordinator},
+	{engine.ErrNotCoordinator, kerr.NotCoordinator},
+	{engine.ErrNoCoordinator, kerr.CoordinatorNotAvailable},
+	{tiering.ErrTooFewReplicas, kerr.CoordinatorNotAvailable},
+	{tiering.ErrClosed, kerr.NotCoordinator}, // It covers ErrNotLeader.
 	{manifest.ErrSuperseded, kerr.NotCoordinator},
 	{tiering.ErrUnavailable, kerr.CoordinatorNotAvailable},
 	{tiering.ErrDiskFull, kerr.CoordinatorNotAvailable},
@@ -202,7 +214,11 @@ func (c *Coordinator) translate(err error) *kerr.Error {
 		return kafka
 	}
 	for _, known := range storeErrors {
-		if errors.Is(err, known.cause) {
+		switch {
+		case !errors.Is(err, known.cause):
+		case known.kafka == kerr.CoordinatorNotAvailable && c.takingOver():
+			return kerr.CoordinatorLoadInProgress
+		default:
 			return known.kafka
 		}
 	}

@@ -46,7 +46,7 @@ func (g *group) describe(name string) Description {
 	return d
 }
 
-// Groups describes the groups that have commits or members, or recently had members, by name.
+// Groups describes this node's groups that have commits or members, or recently had members, by name.
 func (c *Coordinator) Groups(ctx context.Context) ([]Description, error) {
 	committed, err := c.engine.Offsets().Groups(ctx)
 	if err != nil {
@@ -54,6 +54,7 @@ func (c *Coordinator) Groups(ctx context.Context) ([]Description, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.dropMoved()
 	names := slices.AppendSeq(committed, maps.Keys(c.groups))
 	slices.Sort(names)
 	var all []Description
@@ -64,9 +65,11 @@ func (c *Coordinator) Groups(ctx context.Context) ([]Description, error) {
 	return all, nil
 }
 
-// Describe describes one of those groups, or fails with engine.ErrUnknownGroup.
+// Describe describes one of those groups, or fails with engine.ErrUnknownGroup
+// or engine.ErrNotCoordinator.
 func (c *Coordinator) Describe(ctx context.Context, name string) (Description, error) {
 	c.mu.Lock()
+	c.claim(name)
 	d, found := c.describeLocked(name)
 	c.mu.Unlock()
 	if found {
@@ -93,7 +96,7 @@ func (c *Coordinator) Delete(ctx context.Context, name string) error {
 	if err != nil && !errors.Is(err, engine.ErrUnknownGroup) {
 		return err
 	}
-	_ = c.update(name, func(g *group, _ time.Time, _ int) { // After Close there is nothing to forget.
+	_ = c.update(name, func(g *group, _ time.Time, _ int) { // If it fails, there is nothing to forget.
 		if g.state == empty && !g.vacant() {
 			g.deadline, err = time.Time{}, nil
 			clear(g.invited)

@@ -7,7 +7,8 @@
 // The protocol is a state machine that takes requests and the time and does no
 // I/O (group.go, rebalance.go). The [Coordinator] adds a lock, timers and the
 // engine's committed offsets, and has a file for each Kafka request.
-// Membership lives in memory: after a restart, members join again.
+// Membership lives in memory: after a restart, members join again. So they do
+// in a cluster when the lead of their group's partition moves (failover.go).
 package group
 
 import (

@@ -26,8 +26,8 @@ func (c *Coordinator) OffsetCommit(ctx context.Context, from Caller, req *kmsg.O
 		answers := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		for i, p := range t.Partitions {
 			commit := engine.Commit{Topic: topic, Partition: p.Partition, Offset: p.Offset, Epoch: p.LeaderEpoch, Metadata: text(p.Metadata)}
-			if p.LeaderEpoch == 0 && c.engine.LeaderEpoch() > 0 {
-				commit.Epoch = -1 // Some clients leave the field unset, and would be clamped to the first epoch for ever.
+			if p.LeaderEpoch == 0 {
+				commit.Epoch = -1 // Epochs begin at 1, and some clients leave the field unset.
 			}
 			err := topicErr
 			if err == nil {

@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"maps"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -8,7 +10,7 @@ import (
 	"github.com/tierlog/tierlog/internal/settings"
 )
 
-// alterConfigs replaces all of a topic's overrides.
+// alterConfigs replaces a topic's overrides, but keeps its replication factor unless that is given.
 func (c *conn) alterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfigsResponse {
 	response := kmsg.NewPtrAlterConfigsResponse()
 	key := func(r kmsg.AlterConfigsRequestResource) resource { return resource{r.ResourceType, r.ResourceName} }
@@ -26,11 +28,13 @@ func (c *conn) alterConfigs(request *kmsg.AlterConfigsRequest) *kmsg.AlterConfig
 }
 
 func replaceConfigs(o settings.Overrides, configs []kmsg.AlterConfigsRequestResourceConfig) error {
-	clear(o)
+	maps.DeleteFunc(o, func(name, _ string) bool { return name != factorSetting })
+	given := map[string]bool{}
 	for _, config := range configs {
-		if _, again := o[config.Name]; again {
+		if given[config.Name] {
 			return refuse(kerr.InvalidRequest, "%s is given more than once", config.Name)
 		}
+		given[config.Name] = true
 		if config.Value == nil {
 			return refuse(kerr.InvalidRequest, "%s has no value", config.Name)
 		}
@@ -42,17 +46,24 @@ func replaceConfigs(o settings.Overrides, configs []kmsg.AlterConfigsRequestReso
 }
 
 func (c *conn) alter(r resource, dryRun bool, edit func(settings.Overrides) error) error {
-	if r.kind != kmsg.ConfigResourceTypeTopic {
-		if !c.user.CanCluster(auth.Admin) {
-			return kerr.ClusterAuthorizationFailed
-		}
-		return refuse(kerr.InvalidRequest, "only topics can be altered; the rest is set in tierlog's config file")
+	if err := c.mayAlter(r); err != nil {
+		return err
 	}
-	if !c.user.CanTopic(auth.Admin, r.name) {
-		return kerr.TopicAuthorizationFailed
+	if r.kind != kmsg.ConfigResourceTypeTopic {
+		return refuse(kerr.InvalidRequest, "only topics can be altered; the rest is set in tierlog's config file")
 	}
 	_, err := c.engine.AlterTopic(r.name, edit, dryRun)
 	return err
+}
+
+func (c *conn) mayAlter(r resource) error {
+	switch ofTopic := r.kind == kmsg.ConfigResourceTypeTopic; {
+	case ofTopic && !c.user.CanTopic(auth.Admin, r.name):
+		return kerr.TopicAuthorizationFailed
+	case !ofTopic && !c.user.CanCluster(auth.Admin):
+		return kerr.ClusterAuthorizationFailed
+	}
+	return nil
 }
 
 func setConfig(o settings.Overrides, name, value string) error {

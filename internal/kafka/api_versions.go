@@ -12,7 +12,7 @@ func (c *conn) apiVersions(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsRe
 	switch expects := request.ClusterID != nil; {
 	case expects != (request.NodeID >= 0):
 		response.ErrorCode = kerr.InvalidRequest.Code
-	case expects && (*request.ClusterID != c.clusterID() || request.NodeID != brokerID):
+	case expects && (*request.ClusterID != c.clusterID() || request.NodeID != c.engine.NodeID()):
 		response.ErrorCode = kerr.RebootstrapRequired.Code
 	default:
 		response.ApiKeys = c.advertisedAPIs()

@@ -24,6 +24,7 @@ type api struct {
 	handle   handler
 
 	beforeLogin   bool
+	clusterOnly   bool
 	firstFlexible int16
 }
 
@@ -57,7 +58,9 @@ func supportedAPIs() []api {
 		{key: kmsg.SASLAuthenticate, min: 0, max: 2, handle: decoded((*conn).saslAuthenticate), beforeLogin: true},
 		{key: kmsg.CreatePartitions, min: 0, max: 3, handle: decoded((*conn).createPartitions)},
 		{key: kmsg.DeleteGroups, min: 0, max: 3, handle: coordinated((*coordinator).DeleteGroups)},
+		{key: kmsg.ElectLeaders, min: 0, max: 2, handle: decoded((*conn).electLeaders), clusterOnly: true},
 		{key: kmsg.IncrementalAlterConfigs, min: 0, max: 1, handle: decoded((*conn).incrementalAlterConfigs)},
+		{key: kmsg.AlterPartitionAssignments, min: 0, max: 1, handle: decoded((*conn).alterPartitionReassignments), clusterOnly: true},
 		{key: kmsg.ListPartitionReassignments, min: 0, max: 0, handle: decoded((*conn).listPartitionReassignments)},
 		{key: kmsg.OffsetDelete, min: 0, max: 0, handle: coordinated((*coordinator).OffsetDelete)},
 		{key: kmsg.DescribeCluster, min: 0, max: 2, handle: decoded((*conn).describeCluster)},
@@ -65,9 +68,12 @@ func supportedAPIs() []api {
 }
 
 // apisByKey lays the table out for dispatch.
-func apisByKey() []api {
+func apisByKey(clustered bool) []api {
 	byKey := make([]api, kmsg.MaxKey+1)
 	for _, a := range supportedAPIs() {
+		if a.clusterOnly && !clustered {
+			continue
+		}
 		a.firstFlexible = math.MaxInt16
 		request := a.key.Request()
 		for version := a.max; version >= a.min; version-- {

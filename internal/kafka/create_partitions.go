@@ -38,14 +38,23 @@ func (c *conn) growTopic(t kmsg.CreatePartitionsRequestTopic, dryRun bool) error
 	if len(t.Assignment) > 0 && len(t.Assignment) != added {
 		return refuse(kerr.InvalidReplicaAssignment, "%d partitions are added but %d are assigned", added, len(t.Assignment))
 	}
+	var placement [][]int32
 	for _, a := range t.Assignment {
-		if err := checkReplicas(a.Replicas); err != nil {
-			return err
-		}
+		placement = append(placement, a.Replicas)
 	}
-	_, err = c.engine.AlterTopic(t.Topic, func(o settings.Overrides) error {
+	factor := len(intendedReplicas(topic.Assignment(0)))
+	if err := c.checkPlacement(placement, factor); err != nil {
+		return err
+	}
+	if err := c.checkFactor(factor); err != nil {
+		return err
+	}
+	topic, err = c.engine.AlterTopic(t.Topic, func(o settings.Overrides) error {
 		o[partitionsSetting] = strconv.Itoa(int(t.Count))
 		return nil
 	}, dryRun)
-	return err
+	if err != nil || dryRun {
+		return err
+	}
+	return c.place(topic, int(t.Count)-added, placement)
 }

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -30,7 +29,7 @@ func (c *conn) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopic
 		}
 		result.ErrorCode, result.ErrorMessage = describeError(err)
 		if err == nil {
-			result.NumPartitions, result.ReplicationFactor = topic.Settings.Partitions, 1
+			result.NumPartitions, result.ReplicationFactor = topic.Settings.Partitions, int16(topic.Settings.ReplicationFactor)
 			if !request.ValidateOnly {
 				result.TopicID = topic.ID
 			}
@@ -66,48 +65,53 @@ func (c *conn) createTopic(t kmsg.CreateTopicsRequestTopic, dryRun bool) (*engin
 			return nil, err
 		}
 	}
-	partitions, err := partitionCount(t)
+	l, err := c.layoutOf(t)
 	if err != nil {
 		return nil, err
 	}
-	if partitions != serverDefault {
-		overrides[partitionsSetting] = strconv.Itoa(partitions)
+	if l.partitions != serverDefault {
+		overrides[partitionsSetting] = strconv.Itoa(l.partitions)
 	}
-	return c.engine.CreateTopic(t.Topic, overrides, dryRun)
+	// On a single node 1 is no choice, and must not hold the topic back once there is a cluster.
+	if l.factor != serverDefault && c.opts.Cluster != nil {
+		overrides[factorSetting] = strconv.Itoa(l.factor)
+	}
+	topic, err := c.engine.CreateTopic(t.Topic, overrides, dryRun)
+	if err != nil || dryRun {
+		return topic, err
+	}
+	return topic, c.place(topic, 0, l.placement)
 }
 
-// partitionCount checks that one broker can hold the replicas asked for.
-func partitionCount(t kmsg.CreateTopicsRequestTopic) (int, error) {
+// layout is what a request says of a new topic's partitions.
+type layout struct {
+	partitions, factor int       // or serverDefault
+	placement          [][]int32 // the replicas of each, if it chose them
+}
+
+func (c *conn) layoutOf(t kmsg.CreateTopicsRequestTopic) (layout, error) {
+	l := layout{partitions: int(t.NumPartitions), factor: int(t.ReplicationFactor)}
 	if len(t.ReplicaAssignment) == 0 {
-		switch factor := t.ReplicationFactor; {
-		case factor == 0 || factor < serverDefault:
-			return 0, refuse(kerr.InvalidReplicationFactor, "the replication factor must be 1, or -1 for the default")
-		case t.NumPartitions != serverDefault && (t.NumPartitions < 1 || t.NumPartitions > settings.MaxPartitions):
-			return 0, refuse(kerr.InvalidPartitions, "a topic has 1 to %d partitions, not %d", settings.MaxPartitions, t.NumPartitions)
-		case factor > 1:
-			return 0, refuse(kerr.InvalidReplicationFactor, "a replication factor of %d needs more than the 1 broker that there is", factor)
+		switch {
+		case l.factor == 0 || l.factor < serverDefault:
+			return l, refuse(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, or -1 for the default")
+		case l.partitions != serverDefault && (l.partitions < 1 || l.partitions > settings.MaxPartitions):
+			return l, refuse(kerr.InvalidPartitions, "a topic has 1 to %d partitions, not %d", settings.MaxPartitions, l.partitions)
 		}
-		return int(t.NumPartitions), nil
+		return l, c.checkFactor(l.factor)
 	}
-	if t.NumPartitions != serverDefault || t.ReplicationFactor != serverDefault {
-		return 0, refuse(kerr.InvalidRequest, "with a replica assignment, the partition count and replication factor must be -1")
+	if l.partitions != serverDefault || l.factor != serverDefault {
+		return l, refuse(kerr.InvalidRequest, "with a replica assignment, the partition count and replication factor must be -1")
 	}
-	assigned := make([]bool, len(t.ReplicaAssignment))
+	l.partitions = len(t.ReplicaAssignment)
+	l.placement = make([][]int32, l.partitions)
+	assigned := make([]bool, l.partitions)
 	for _, a := range t.ReplicaAssignment {
-		if a.Partition < 0 || int(a.Partition) >= len(assigned) || assigned[a.Partition] {
-			return 0, refuse(kerr.InvalidReplicaAssignment, "assigned partitions must count from 0, each once")
+		if a.Partition < 0 || int(a.Partition) >= l.partitions || assigned[a.Partition] {
+			return l, refuse(kerr.InvalidReplicaAssignment, "assigned partitions must count from 0, each once")
 		}
-		assigned[a.Partition] = true
-		if err := checkReplicas(a.Replicas); err != nil {
-			return 0, err
-		}
+		assigned[a.Partition], l.placement[a.Partition] = true, a.Replicas
 	}
-	return len(assigned), nil
-}
-
-func checkReplicas(replicas []int32) error {
-	if !slices.Equal(replicas, []int32{brokerID}) {
-		return refuse(kerr.InvalidReplicaAssignment, "the only broker is %d, so the replicas cannot be %v", brokerID, replicas)
-	}
-	return nil
+	l.factor = len(l.placement[0])
+	return l, c.checkPlacement(l.placement, l.factor)
 }

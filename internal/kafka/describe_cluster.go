@@ -19,11 +19,13 @@ func (c *conn) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.Descr
 		if request.EndpointType == controllerEndpoints {
 			kind = kerr.MismatchedEndpointType
 		}
-		response.ErrorCode, response.ErrorMessage = describeError(refuse(kind, "tierlog has only a broker endpoint"))
+		response.ErrorCode, response.ErrorMessage = describeError(refuse(kind, "tierlog has only broker endpoints"))
 		return response
 	}
-	response.ClusterID, response.ControllerID = c.clusterID(), brokerID
-	response.Brokers = []kmsg.DescribeClusterResponseBroker{{NodeID: brokerID, Host: c.broker.host, Port: c.broker.port}}
+	response.ClusterID, response.ControllerID = c.clusterID(), c.controller()
+	for _, b := range c.brokers(c.members()) {
+		response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.id, Host: b.host, Port: b.port, Rack: b.rack})
+	}
 	if request.IncludeClusterAuthorizedOperations {
 		response.ClusterAuthorizedOperations = clusterOperations(c.user)
 	}

@@ -11,27 +11,30 @@ import (
 	"github.com/tierlog/tierlog/internal/settings"
 )
 
-// partitionsSetting is in our table of settings, but is no config to Kafka.
-const partitionsSetting = "partitions"
-
-// minInSyncReplicas is described even if unset, because tools fail without it.
-var minInSyncReplicas = settings.Value{
-	Name: "min.insync.replicas", Value: "1", Kind: settings.Int, Doc: "A node holds the only replica.",
-}
+// These are in our table of settings, but are no configs to Kafka. Tools that
+// keep a topic's configs in line with a file would delete them if they saw them.
+const (
+	partitionsSetting = "partitions"
+	factorSetting     = "replication.factor"
+)
 
 // brokerNames maps a topic setting to the broker config that holds its default in Kafka.
 var brokerNames = map[string]string{
-	partitionsSetting:        "num.partitions",
-	"cleanup.policy":         "log.cleanup.policy",
-	"compression.type":       "compression.type",
-	"local.retention.bytes":  "log.local.retention.bytes",
-	"local.retention.ms":     "log.local.retention.ms",
-	"max.message.bytes":      "message.max.bytes",
-	"message.timestamp.type": "log.message.timestamp.type",
-	"retention.bytes":        "log.retention.bytes",
-	"retention.ms":           "log.retention.ms",
-	"segment.bytes":          "log.segment.bytes",
-	"segment.ms":             "log.roll.ms",
+	partitionsSetting:                "num.partitions",
+	factorSetting:                    "default.replication.factor",
+	"cleanup.policy":                 "log.cleanup.policy",
+	"compression.type":               "compression.type",
+	"local.retention.bytes":          "log.local.retention.bytes",
+	"local.retention.ms":             "log.local.retention.ms",
+	"max.message.bytes":              "message.max.bytes",
+	"message.timestamp.type":         "log.message.timestamp.type",
+	"min.insync.replicas":            "min.insync.replicas",
+	"replica.lag.time.max.ms":        "replica.lag.time.max.ms",
+	"retention.bytes":                "log.retention.bytes",
+	"retention.ms":                   "log.retention.ms",
+	"segment.bytes":                  "log.segment.bytes",
+	"segment.ms":                     "log.roll.ms",
+	"unclean.leader.election.enable": "unclean.leader.election.enable",
 }
 
 // resource is something that has configs.
@@ -70,33 +73,32 @@ func (c *conn) configsOf(r resource) (values []settings.Value, readOnly bool, er
 	case !c.user.CanCluster(auth.Read):
 		return nil, false, kerr.ClusterAuthorizationFailed
 	case r.kind != kmsg.ConfigResourceTypeBroker:
-		return nil, false, refuse(kerr.InvalidRequest, "only topics and the broker have configs")
+		return nil, false, refuse(kerr.InvalidRequest, "only topics and brokers have configs")
 	case r.name == "": // what has been set for all brokers at run time
 		return nil, true, nil
-	case r.name != strconv.Itoa(brokerID):
-		return nil, false, refuse(kerr.InvalidRequest, "the only broker is %d, not %s", brokerID, r.name)
+	case r.name != strconv.Itoa(int(c.engine.NodeID())):
+		return nil, false, refuse(kerr.InvalidRequest, "this is broker %d, not %s", c.engine.NodeID(), r.name)
 	default:
-		return brokerConfigs(c.engine.Defaults(), c.engine.AutoCreates()), true, nil
+		return c.brokerConfigs(), true, nil
 	}
 }
 
 func topicConfigs(t settings.Topic, overrides settings.Overrides) []settings.Value {
-	values := slices.DeleteFunc(t.Describe(overrides), func(v settings.Value) bool { return v.Name == partitionsSetting })
-	if _, set := overrides[minInSyncReplicas.Name]; !set {
-		values = append(values, minInSyncReplicas)
-	}
-	return values
+	return slices.DeleteFunc(t.Describe(overrides), func(v settings.Value) bool {
+		return v.Name == partitionsSetting || v.Name == factorSetting
+	})
 }
 
-func brokerConfigs(defaults settings.Topic, autoCreate bool) []settings.Value {
+func (s *Server) brokerConfigs() []settings.Value {
 	values := []settings.Value{
-		{Name: "auto.create.topics.enable", Value: strconv.FormatBool(autoCreate), Kind: settings.Boolean, Doc: "A missing topic is created on first use."},
-		{Name: "broker.id", Value: strconv.Itoa(brokerID), Kind: settings.Int, Doc: "The id of the only broker."},
-		{Name: "default.replication.factor", Value: "1", Kind: settings.Int, Doc: minInSyncReplicas.Doc},
+		{Name: "auto.create.topics.enable", Value: strconv.FormatBool(s.engine.AutoCreates()), Kind: settings.Boolean, Doc: "A missing topic is created on first use."},
+		{Name: "broker.id", Value: strconv.Itoa(int(s.engine.NodeID())), Kind: settings.Int, Doc: "The id of this node."},
 		{Name: "delete.topic.enable", Value: "true", Kind: settings.Boolean, Doc: "Topics can be deleted."},
-		minInSyncReplicas,
 	}
-	for _, v := range defaults.Describe(nil) {
+	if self, _ := s.members().Find(s.engine.NodeID()); self.Rack != "" {
+		values = append(values, settings.Value{Name: "broker.rack", Value: self.Rack, Kind: settings.String, Doc: "A partition's replicas are spread over racks."})
+	}
+	for _, v := range s.engine.Defaults().Replicated(s.engine.Clustered()).Describe(nil) {
 		if v.Name = brokerNames[v.Name]; v.Name != "" {
 			values = append(values, v)
 		}

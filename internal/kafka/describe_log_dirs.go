@@ -1,8 +1,6 @@
 package kafka
 
 import (
-	"slices"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -10,21 +8,15 @@ import (
 	"github.com/tierlog/tierlog/internal/engine"
 )
 
-// describeLogDirs reports the hot tier. The directories share one disk limit,
-// so each is said to have an equal part of it.
+// describeLogDirs reports this node's replicas in the hot tier. The directories
+// share one disk limit, so each is said to have an equal part of it.
 func (c *conn) describeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
 	response := kmsg.NewPtrDescribeLogDirsResponse()
 	if !c.user.CanCluster(auth.Read) {
 		response.ErrorCode = kerr.ClusterAuthorizationFailed.Code
 		return response
 	}
-	asked := make(map[string][]int32)
-	for _, t := range request.Topics {
-		asked[t.Topic] = append(asked[t.Topic], t.Partitions...)
-	}
-	for _, partitions := range asked {
-		slices.Sort(partitions)
-	}
+	asked := selectPartitions(request.Topics, func(t kmsg.DescribeLogDirsRequestTopic) (string, []int32) { return t.Topic, t.Partitions })
 
 	status := c.engine.Status()
 	for _, path := range status.DataDirs {
@@ -33,10 +25,7 @@ func (c *conn) describeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg.Descr
 			Dir: path, TotalBytes: status.DiskLimit / dirs, UsableBytes: max(0, status.DiskLimit-status.DiskBytes) / dirs,
 		}
 		for _, topic := range c.engine.Topics() {
-			partitions := partitionsIn(path, topic, func(n int32) bool {
-				_, named := slices.BinarySearch(asked[topic.Name], n)
-				return named || request.Topics == nil
-			})
+			partitions := partitionsIn(path, topic, asked)
 			if len(partitions) > 0 {
 				dir.Topics = append(dir.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: topic.Name, Partitions: partitions})
 			}
@@ -46,10 +35,10 @@ func (c *conn) describeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg.Descr
 	return response
 }
 
-func partitionsIn(dir string, topic *engine.Topic, wanted func(int32) bool) []kmsg.DescribeLogDirsResponseDirTopicPartition {
+func partitionsIn(dir string, topic *engine.Topic, asked selection) []kmsg.DescribeLogDirsResponseDirTopicPartition {
 	var partitions []kmsg.DescribeLogDirsResponseDirTopicPartition
 	for i, log := range topic.Partitions {
-		if n := int32(i); wanted(n) && topic.DataDir(n) == dir {
+		if n := int32(i); asked.has(topic.Name, n) && topic.DataDir(n) == dir {
 			partitions = append(partitions, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: n, Size: log.Status().LocalBytes})
 		}
 	}

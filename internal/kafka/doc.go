@@ -1,5 +1,6 @@
-// Package kafka serves an engine over Kafka's wire protocol, as a cluster of
-// one broker with id 0.
+// Package kafka serves an engine over Kafka's wire protocol, as one broker of a
+// cluster. A single node is broker 0 of a cluster of one. Replicas do not use
+// this protocol, so whoever fetches here is a consumer.
 //
 // Each connection has one goroutine, which reads as many requests as one
 // system call gives it, handles them in order, and answers them with one

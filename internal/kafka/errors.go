@@ -10,6 +10,7 @@ import (
 
 	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/record"
@@ -47,6 +48,12 @@ var causes = []struct {
 	{settings.ErrTopicName, kerr.InvalidTopicException},
 	{settings.ErrInvalid, kerr.InvalidConfig},
 
+	{replication.ErrBadReplicas, kerr.InvalidReplicaAssignment},
+	{replication.ErrNoReassignment, kerr.NoReassignmentInProgress},
+	{replication.ErrElectionNotNeeded, kerr.ElectionNotNeeded},
+	{replication.ErrPreferredUnavailable, kerr.PreferredLeaderNotAvailable},
+	{replication.ErrNoCandidate, kerr.EligibleLeadersNotAvailable},
+
 	{record.ErrTooLarge, kerr.MessageTooLarge},
 	{record.ErrOldFormat, kerr.InvalidRecord},
 	{record.ErrCodec, kerr.UnsupportedCompressionType},
@@ -59,8 +66,9 @@ var causes = []struct {
 	{tiering.ErrOutOfRange, kerr.OffsetOutOfRange},
 	{tiering.ErrProtected, kerr.PolicyViolation},
 	{tiering.ErrReadOnly, kerr.PolicyViolation},
+	{tiering.ErrTooFewReplicas, kerr.NotEnoughReplicas},
 	// These send the client for fresh metadata, which shows what has become of
-	// the topic or the server.
+	// the topic, its leader or the server. ErrClosed covers ErrNotLeader.
 	{tiering.ErrClosed, kerr.NotLeaderForPartition},
 	{manifest.ErrSuperseded, kerr.NotLeaderForPartition},
 	{context.Canceled, kerr.NotLeaderForPartition},
@@ -85,7 +93,7 @@ func errorCode(err error) int16 {
 			return c.kind.Code
 		}
 	}
-	// What remains is trouble with the disk or the bucket. Clients retry it.
+	// What remains is trouble with the disk, the bucket or etcd. Clients retry it.
 	return kerr.KafkaStorageError.Code
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/tierlog/tierlog/internal/auth"
 	"github.com/tierlog/tierlog/internal/vfs"
-	"github.com/tierlog/tierlog/tiering"
 )
 
 // The versions of Fetch at which something changes.
@@ -25,11 +24,10 @@ const (
 	fetchLeaderHint    = 16
 )
 
-// The tagged fields of a Fetch response.
+// The tagged fields of a partition in a Fetch response.
 const (
-	divergingEpochTag = 0 // of a partition
-	currentLeaderTag  = 1 // of a partition
-	endpointsTag      = 0
+	divergingEpochTag = 0
+	currentLeaderTag  = 1
 )
 
 const (
@@ -73,9 +71,9 @@ type fetchTopic struct {
 }
 
 type fetchPartition struct {
-	number    int32
-	log       *tiering.Log
-	refusal   error // set instead of log
+	number int32
+	leadership
+	refusal   error // set instead of that
 	offset    int64
 	lastEpoch int32
 	maxBytes  int
@@ -156,7 +154,7 @@ func (c *conn) decodeFetch(f *fetch, h header, body []byte) error {
 	d := decoder{rest: body, flexible: h.flexible}
 	f.version = h.version
 	if h.version < fetchNoReplicaID {
-		d.int32() // there are no followers: everyone reads as a consumer
+		d.int32() // the replica id: whatever it claims, the client reads as a consumer
 	}
 	f.maxWait = min(millis(d.int32()), maxFetchWait)
 	f.minBytes, f.maxBytes = int(d.int32()), min(int(d.int32()), maxFetchBytes)
@@ -219,7 +217,7 @@ func (c *conn) decodeFetchTopic(f *fetch, d *decoder) error {
 		p.maxBytes = int(d.int32())
 		d.skipTags()
 		if topicErr == nil {
-			p.log, p.refusal = c.ledPartition(topic, p.number, leaderEpoch)
+			p.leadership, p.refusal = ledPartition(topic, p.number, leaderEpoch)
 		}
 		f.partitions = append(f.partitions, p)
 	}
@@ -240,29 +238,25 @@ func (c *conn) encodeFetch(f *fetch, h header) {
 		}
 		o.int32(0) // no session
 	}
-	hinted := false
+	var hints leaderHints
 	rest := f.partitions
 	o.length(len(f.topics))
 	for _, topic := range f.topics {
 		o.topic(topic.ref)
 		o.length(topic.partitions)
 		for i := range topic.partitions {
-			hinted = c.encodeFetched(o, f, &rest[i]) || hinted
+			c.encodeFetched(o, f, topic.ref, &rest[i], &hints)
 		}
 		rest = rest[topic.partitions:]
 		o.noTags()
 	}
-	if hinted {
-		c.encodeEndpoints(o)
-	} else {
-		o.noTags()
-	}
+	hints.encode(&o.encoder)
 	o.endFrame()
 	clear(f.pieces)
 }
 
-// encodeFetched writes one partition, and reports whether it names the leader.
-func (c *conn) encodeFetched(o *outbox, f *fetch, p *fetchPartition) bool {
+// encodeFetched writes one partition.
+func (c *conn) encodeFetched(o *outbox, f *fetch, topic topicRef, p *fetchPartition, hints *leaderHints) {
 	code := errorCode(p.err)
 	if f.version < fetchStorageErrors {
 		code = beforeStorageErrors(code)
@@ -291,30 +285,13 @@ func (c *conn) encodeFetched(o *outbox, f *fetch, p *fetchPartition) bool {
 		}
 	}
 
-	hint := f.version >= fetchLeaderHint && code == kerr.FencedLeaderEpoch.Code
-	switch {
-	case hint:
-		o.onlyTag(currentLeaderTag, 4+4+1)
-		o.int32(brokerID)
-		o.int32(c.engine.LeaderEpoch())
-	case p.diverged:
+	if code != 0 && f.version >= fetchLeaderHint && c.hintLeader(&o.encoder, hints, currentLeaderTag, code, topic, p.number) {
+		return
+	}
+	if p.diverged {
 		o.onlyTag(divergingEpochTag, 4+8+1)
 		o.int32(p.lastShared)
 		o.int64(p.sharedEnd)
 	}
 	o.noTags() // of the tagged structure, or else of the partition
-	return hint
-}
-
-// encodeEndpoints ends a response with the address of the leader that it names.
-func (c *conn) encodeEndpoints(o *outbox) {
-	field := encoder{flexible: true}
-	field.length(1)
-	field.int32(brokerID)
-	field.string(c.broker.host)
-	field.int32(c.broker.port)
-	field.nullableString(nil) // rack
-	field.noTags()
-	o.onlyTag(endpointsTag, len(field.buf))
-	o.buf = append(o.buf, field.buf...)
 }

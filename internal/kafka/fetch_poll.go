@@ -59,7 +59,8 @@ func (c *conn) longPoll(f *fetch) {
 
 func (f *fetch) satisfiedBy(h harvest) bool { return h.urgent || h.available >= f.minBytes }
 
-// awaitRecords needs every partition of f to have a log.
+// awaitRecords needs every partition of f to have a log. One that loses its
+// leadership wakes the poll, and ends it with an error.
 func (c *conn) awaitRecords(f *fetch) harvest {
 	state := &c.poll
 	if state.wake == nil {
@@ -149,7 +150,7 @@ func (c *conn) gatherPartition(f *fetch, p *fetchPartition, h *harvest) error {
 		err = c.checkPosition(p)
 	}
 	if errors.Is(err, context.Canceled) {
-		return nil // still loading; the log wakes its watchers when it is done
+		return nil // still loading, or newly elected; the log wakes its watchers when it is ready
 	}
 	if err != nil || p.diverged {
 		return err
@@ -169,7 +170,7 @@ func (c *conn) checkPosition(p *fetchPartition) error {
 		return kerr.OffsetOutOfRange
 	}
 	if p.lastEpoch >= 0 {
-		epoch, end, err := c.endOfEpoch(c.noWait, p.log, p.lastEpoch)
+		epoch, end, err := p.endOfEpoch(c.noWait, p.lastEpoch)
 		switch {
 		case err != nil:
 			return err

@@ -115,7 +115,7 @@ func FuzzHandlers(f *testing.F) {
 	}
 	slices.SortStableFunc(requests, func(a, b kmsg.Request) int { return int(a.Key() - b.Key()) })
 	for _, request := range requests {
-		api := apisByKey()[request.Key()]
+		api := apisByKey(true)[request.Key()]
 		for _, version := range []int16{api.min, request.GetVersion(), api.max} {
 			f.Add(framer.frame(at(version, request))[sizeBytes:], !api.beforeLogin)
 		}

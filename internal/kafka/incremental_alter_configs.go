@@ -1,16 +1,24 @@
 package kafka
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/settings"
 )
 
 type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
+
+// throttles are the configs of brokers and topics with which Kafka slows reassignments.
+var throttles = []string{
+	"leader.replication.throttled.rate", "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second",
+	"leader.replication.throttled.replicas", "follower.replication.throttled.replicas",
+}
 
 func (c *conn) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequest) *kmsg.IncrementalAlterConfigsResponse {
 	response := kmsg.NewPtrIncrementalAlterConfigsResponse()
@@ -18,17 +26,44 @@ func (c *conn) incrementalAlterConfigs(request *kmsg.IncrementalAlterConfigsRequ
 		return resource{r.ResourceType, r.ResourceName}
 	}
 	resources, repeated := distinct(request.Resources, key)
-	defaults := c.engine.Defaults()
 	for _, r := range resources {
 		err := errRepeated
 		if !repeated[key(r)] {
-			err = c.alter(key(r), request.ValidateOnly, func(o settings.Overrides) error { return changeConfigs(o, defaults, r.Configs) })
+			err = c.change(key(r), request.ValidateOnly, r.Configs)
 		}
 		result := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
 		result.ErrorCode, result.ErrorMessage = describeError(err)
 		response.Resources = append(response.Resources, result)
 	}
 	return response
+}
+
+func (c *conn) change(r resource, dryRun bool, changes []configChange) error {
+	if err := c.mayAlter(r); err != nil {
+		return err
+	}
+	if r.kind == kmsg.ConfigResourceTypeBroker && slices.ContainsFunc(changes, setsThrottle) {
+		return refuse(kerr.InvalidRequest, "tierlog does not throttle reassignments, which copy only what is not yet in segment objects")
+	}
+	// kafka-reassign-partitions ends by clearing the throttles of every broker
+	// and topic concerned, also of those that cannot be altered.
+	onlyClears := len(changes) > 0 && !slices.ContainsFunc(changes, func(c configChange) bool { return !clearsThrottle(c) })
+	if onlyClears && r.kind == kmsg.ConfigResourceTypeBroker {
+		return nil
+	}
+	err := c.alter(r, dryRun, func(o settings.Overrides) error { return changeConfigs(o, c.engine.Defaults(), changes) })
+	if onlyClears && (errors.Is(err, engine.ErrDeclared) || errors.Is(err, engine.ErrInternalTopic)) {
+		return nil
+	}
+	return err
+}
+
+func setsThrottle(c configChange) bool {
+	return c.Op != kmsg.IncrementalAlterConfigOpDelete && slices.Contains(throttles, c.Name)
+}
+
+func clearsThrottle(c configChange) bool {
+	return c.Op == kmsg.IncrementalAlterConfigOpDelete && slices.Contains(throttles, c.Name)
 }
 
 func changeConfigs(o settings.Overrides, defaults settings.Topic, changes []configChange) error {

@@ -38,6 +38,8 @@ func (c *conn) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitPro
 		response.ErrorCode = errorCode(c.refuseTransactions())
 	case !c.user.CanCluster(auth.Append):
 		response.ErrorCode = kerr.ClusterAuthorizationFailed.Code
+	case (request.ProducerID == -1) != (request.ProducerEpoch == -1):
+		response.ErrorCode = kerr.InvalidRequest.Code
 	default:
 		var random [8]byte
 		rand.Read(random[:])

@@ -44,7 +44,7 @@ func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 					err = kerr.InvalidRequest
 				}
 				if err == nil {
-					found, err = c.listOffset(ctx, request.Version, topic, p)
+					found, err = listOffset(ctx, request.Version, topic, p)
 				}
 				results[i] = kmsg.ListOffsetsResponseTopicPartition{
 					Partition: p.Partition, ErrorCode: errorCode(err),
@@ -58,11 +58,16 @@ func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRe
 }
 
 // listOffset returns noRecord with any error, and if there is no such offset.
-func (c *conn) listOffset(ctx context.Context, version int16, topic *engine.Topic, p kmsg.ListOffsetsRequestTopicPartition) (record.Record, error) {
+func listOffset(ctx context.Context, version int16, topic *engine.Topic, p kmsg.ListOffsetsRequestTopicPartition) (record.Record, error) {
 	if since, special := specialSince[p.Timestamp]; p.Timestamp < 0 && (!special || version < since) {
 		return noRecord, kerr.UnsupportedVersion
 	}
-	log, err := c.ledPartition(topic, p.Partition, p.CurrentLeaderEpoch)
+	led, err := ledPartition(topic, p.Partition, p.CurrentLeaderEpoch)
+	if err != nil {
+		return noRecord, err
+	}
+	// This waits for a new leader's high watermark, so that no answer goes back on its predecessor's.
+	bounds, err := led.log.Bounds(ctx)
 	if err != nil {
 		return noRecord, err
 	}
@@ -70,11 +75,11 @@ func (c *conn) listOffset(ctx context.Context, version int16, topic *engine.Topi
 	var ok bool
 	switch {
 	case p.Timestamp >= 0:
-		found, ok, err = log.OffsetForTime(ctx, p.Timestamp)
+		found, ok, err = led.log.OffsetForTime(ctx, p.Timestamp)
 	case p.Timestamp == greatestTimestamp:
-		found, ok, err = log.MaxTimestamp(ctx)
+		found, ok, err = led.log.MaxTimestamp(ctx)
 	default:
-		found, ok, err = c.border(ctx, log, p.Timestamp)
+		found, ok, err = led.border(ctx, bounds, p.Timestamp)
 	}
 	if err != nil || !ok {
 		return noRecord, err
@@ -83,11 +88,7 @@ func (c *conn) listOffset(ctx context.Context, version int16, topic *engine.Topi
 }
 
 // border finds one of the ends of the log or of its tiers.
-func (c *conn) border(ctx context.Context, log *tiering.Log, which int64) (record.Record, bool, error) {
-	bounds, err := log.Bounds(ctx)
-	if err != nil {
-		return noRecord, false, err
-	}
+func (l leadership) border(ctx context.Context, bounds tiering.Bounds, which int64) (_ record.Record, _ bool, err error) {
 	found := noRecord
 	switch which {
 	case latestOffset:
@@ -105,9 +106,9 @@ func (c *conn) border(ctx context.Context, log *tiering.Log, which int64) (recor
 		found.Offset = max(bounds.Start, bounds.Tiered)
 	}
 	if found.Offset >= bounds.End {
-		found.Epoch = c.engine.LeaderEpoch()
+		found.Epoch = l.epoch
 	} else {
-		found.Epoch, err = log.EpochAt(ctx, found.Offset)
+		found.Epoch, err = l.log.EpochAt(ctx, found.Offset)
 	}
 	return found, true, err
 }

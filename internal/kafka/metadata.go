@@ -2,13 +2,16 @@ package kafka
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/auth"
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/tiering"
 )
 
 const (
@@ -22,9 +25,12 @@ const (
 
 func (c *conn) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	response := kmsg.NewPtrMetadataResponse()
-	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: brokerID, Host: c.broker.host, Port: c.broker.port}}
+	members := c.members()
+	for _, b := range c.brokers(members) {
+		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.id, Host: b.host, Port: b.port, Rack: b.rack})
+	}
 	response.ClusterID = new(c.clusterID())
-	response.ControllerID = brokerID
+	response.ControllerID = c.controller()
 	if request.IncludeClusterAuthorizedOperations {
 		response.AuthorizedOperations = clusterOperations(c.user)
 	}
@@ -33,7 +39,7 @@ func (c *conn) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	if request.Topics == nil || request.Version == 0 && len(request.Topics) == 0 {
 		for _, topic := range c.engine.Topics() {
 			if c.user.SeesTopic(topic.Name) {
-				response.Topics = append(response.Topics, c.topicMetadata(request, topic))
+				response.Topics = append(response.Topics, c.topicMetadata(request, topic, members))
 			}
 		}
 		return response
@@ -48,9 +54,12 @@ func (c *conn) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 			if creations++; creations <= maxAutoCreations {
 				topic, err = c.engine.EnsureTopic(ref.name)
 			}
+			if errors.Is(err, tiering.ErrUnavailable) { // the others would wait in vain too
+				creations, err = maxAutoCreations, kerr.LeaderNotAvailable
+			}
 		}
 		if err == nil {
-			response.Topics = append(response.Topics, c.topicMetadata(request, topic))
+			response.Topics = append(response.Topics, c.topicMetadata(request, topic, members))
 			continue
 		}
 		failed := kmsg.NewMetadataResponseTopic()
@@ -90,18 +99,32 @@ func (c *conn) mayAutoCreate(request *kmsg.MetadataRequest, name string) bool {
 	return wanted && c.user.CanTopic(auth.Append, name)
 }
 
-func (c *conn) topicMetadata(request *kmsg.MetadataRequest, topic *engine.Topic) kmsg.MetadataResponseTopic {
+func (c *conn) topicMetadata(request *kmsg.MetadataRequest, topic *engine.Topic, members replication.Members) kmsg.MetadataResponseTopic {
 	t := kmsg.NewMetadataResponseTopic()
 	t.Topic, t.TopicID, t.IsInternal = &topic.Name, topic.ID, topic.Internal
 	if request.IncludeTopicAuthorizedOperations {
 		t.AuthorizedOperations = topicOperations(c.user, topic.Name)
 	}
-	epoch, replicas := c.engine.LeaderEpoch(), []int32{brokerID}
 	t.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
 	for n := range t.Partitions {
-		t.Partitions[n] = kmsg.MetadataResponseTopicPartition{
-			Partition: int32(n), Leader: brokerID, LeaderEpoch: epoch, Replicas: replicas, ISR: replicas,
-		}
+		t.Partitions[n] = partitionMetadata(int32(n), topic.Assignment(int32(n)), members)
 	}
 	return t
+}
+
+// partitionMetadata names no leader that is missing from the response's brokers.
+func partitionMetadata(n int32, a replication.Assignment, members replication.Members) kmsg.MetadataResponseTopicPartition {
+	p := kmsg.MetadataResponseTopicPartition{Partition: n, Leader: a.Leader, LeaderEpoch: a.Epoch, Replicas: a.Holders()}
+	if p.ISR = p.Replicas; !slices.EqualFunc(a.InSync, p.ISR, func(r replication.Replica, node int32) bool { return r.Node == node }) {
+		p.ISR = a.InSyncNodes()
+	}
+	for _, node := range p.Replicas {
+		if _, running := members.Find(node); !running {
+			p.OfflineReplicas = append(p.OfflineReplicas, node)
+		}
+	}
+	if _, running := members.Find(a.Leader); !running {
+		p.Leader, p.ErrorCode = replication.NoNode, kerr.LeaderNotAvailable.Code
+	}
+	return p
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/tierlog/tierlog/tiering"
 )
 
 func (c *conn) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
@@ -19,12 +17,12 @@ func (c *conn) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *
 			work.start(func(ctx context.Context) {
 				result, err := &results[i], topicErr
 				result.Partition = p.Partition
-				var log *tiering.Log
+				var led leadership
 				if err == nil {
-					log, err = c.ledPartition(topic, p.Partition, p.CurrentLeaderEpoch)
+					led, err = ledPartition(topic, p.Partition, p.CurrentLeaderEpoch)
 				}
 				if err == nil {
-					result.LeaderEpoch, result.EndOffset, err = c.endOfEpoch(ctx, log, p.LeaderEpoch)
+					result.LeaderEpoch, result.EndOffset, err = led.endOfEpoch(ctx, p.LeaderEpoch)
 				}
 				if err != nil {
 					result.ErrorCode, result.LeaderEpoch, result.EndOffset = errorCode(err), noEpoch, noOffset

@@ -20,11 +20,11 @@ func topicOperations(user *auth.User, topic string) int32 {
 		operationsIf(user.CanTopic(auth.Admin, topic), admin)
 }
 
-// clusterOperations does the same for the node as a whole.
+// clusterOperations does the same for the cluster as a whole.
 func clusterOperations(user *auth.User) int32 {
 	return operationsIf(user.CanCluster(auth.Read), 1<<kmsg.ACLOperationDescribe|1<<kmsg.ACLOperationDescribeConfigs) |
 		operationsIf(user.CanCluster(auth.Append), 1<<kmsg.ACLOperationIdempotentWrite) |
-		operationsIf(user.CanCluster(auth.Admin), 1<<kmsg.ACLOperationCreate)
+		operationsIf(user.CanCluster(auth.Admin), 1<<kmsg.ACLOperationCreate|1<<kmsg.ACLOperationAlter)
 }
 
 func operationsIf(allowed bool, operations int32) int32 {

@@ -150,6 +150,11 @@ func (c *conn) appendBatch(r *produceRequest, topic *engine.Topic, partition int
 	case r.version < produceZstd && batch.Codec() == record.Zstd:
 		return refuse(kerr.UnsupportedCompressionType, "zstd needs Produce v%d or later", produceZstd)
 	}
+	if r.acks == acksAll {
+		if err := log.CheckInSync(batch); err != nil {
+			return err
+		}
+	}
 	c.batch[0] = batch
 	receipt, err := log.Append(c.running, c.batch[:]...)
 	c.batch[0] = nil
@@ -216,7 +221,11 @@ func (a *pendingAck) settle(ctx context.Context, buf []byte) {
 	ctx, cancel := context.WithDeadline(ctx, a.deadline)
 	defer cancel()
 	if err := a.log.Await(ctx, a.receipt, a.all); err != nil {
-		binary.BigEndian.PutUint16(buf[a.codeAt:], uint16(produceCode(a.version, errorCode(err))))
+		code := errorCode(err)
+		if code == kerr.NotEnoughReplicas.Code {
+			code = kerr.NotEnoughReplicasAfterAppend.Code
+		}
+		binary.BigEndian.PutUint16(buf[a.codeAt:], uint16(produceCode(a.version, code)))
 		binary.BigEndian.PutUint64(buf[a.codeAt+2:], math.MaxUint64) // noOffset
 	}
 }

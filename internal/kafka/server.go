@@ -10,21 +10,18 @@ import (
 	"log/slog"
 	"math"
 	"net"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/tierlog/tierlog/internal/auth"
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/group"
 )
 
 const (
-	// brokerID is the id of the only broker, which leads every partition.
-	brokerID = 0
-
 	defaultMaxConnections   = 1024
 	defaultMaxInFlightBytes = 32 << 20
 	defaultMaxRequestBytes  = 100 << 20
@@ -50,12 +47,15 @@ const (
 // Options configures a Server. A limit of zero means its default.
 type Options struct {
 	Engine *engine.Engine
+	// Cluster is the node whose engine that is, or nil on a single node.
+	Cluster *cluster.Node
 	// Auth says who a client is and what it may do.
 	Auth *auth.Authenticator
 	// TLS, if set, is applied to every accepted connection.
 	TLS *tls.Config
-	// Advertise is the host:port that clients are told to use. If it is empty,
-	// each is told the address that it connected to.
+	// Advertise is the host:port that a single node's clients are told to use.
+	// If it is empty, each is told the address that it connected to. In a cluster
+	// they are told the members' addresses.
 	Advertise string
 	Logger    *slog.Logger
 
@@ -108,7 +108,7 @@ func NewServer(o Options) *Server {
 		opts:     o,
 		engine:   o.Engine,
 		groups:   group.NewCoordinator(o.Engine, o.Logger),
-		apis:     apisByKey(),
+		apis:     apisByKey(o.Cluster != nil),
 		limits:   frameLimits{produce: request, other: min(request, control)},
 		budget:   newBudget(o.MaxInFlightBytes),
 		answers:  newBudget(o.MaxInFlightBytes),
@@ -211,22 +211,4 @@ func (s *Server) warn(message string, args ...any) {
 func (s *Server) clusterID() string {
 	id := s.engine.StoreID()
 	return base64.RawURLEncoding.EncodeToString(id[:])
-}
-
-// endpoint is where a client finds the broker.
-type endpoint struct {
-	host string
-	port int32
-}
-
-func parseEndpoint(address string) (endpoint, error) {
-	host, port, err := net.SplitHostPort(address)
-	if err != nil {
-		return endpoint{}, err
-	}
-	number, err := strconv.ParseUint(port, 10, 16)
-	if err != nil || number == 0 || host == "" {
-		return endpoint{}, errors.New("want a host and a port from 1 to 65535")
-	}
-	return endpoint{host, int32(number)}, nil
 }

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -58,39 +59,73 @@ func (c *conn) visibleTopic(name string) (*engine.Topic, error) {
 	return c.engine.Topic(name)
 }
 
+// leadership is a partition that this node leads, and in which epoch.
+type leadership struct {
+	log   *tiering.Log
+	epoch int32
+}
+
 // ledPartition finds a partition for a client that believes its leader to have
 // the epoch given.
-func (c *conn) ledPartition(topic *engine.Topic, partition, epoch int32) (*tiering.Log, error) {
+func ledPartition(topic *engine.Topic, partition, epoch int32) (leadership, error) {
 	log, err := topic.Partition(partition)
 	if err != nil {
-		return nil, err
+		return leadership{}, err
 	}
-	switch current := c.engine.LeaderEpoch(); {
-	case epoch < 0 || epoch == current:
-		return log, nil
-	case epoch < current:
-		return nil, kerr.FencedLeaderEpoch
+	switch current := topic.Assignment(partition).Epoch; {
+	case epoch >= 0 && epoch < current:
+		return leadership{}, kerr.FencedLeaderEpoch
+	case epoch >= 0 && epoch > current:
+		return leadership{}, kerr.UnknownLeaderEpoch
+	case !topic.Leads(partition):
+		return leadership{}, kerr.NotLeaderForPartition
 	default:
-		return nil, kerr.UnknownLeaderEpoch
+		return leadership{log, current}, nil
 	}
 }
 
 // endOfEpoch returns the greatest epoch up to the one asked for, and where it
 // ends. As in Kafka, none ends below the log start, and one that has yet to
-// begin is unknown.
-func (c *conn) endOfEpoch(ctx context.Context, log *tiering.Log, epoch int32) (int32, int64, error) {
-	if epoch < 0 || epoch > c.engine.LeaderEpoch() {
+// begin is unknown. The high watermark plays no part: on a new leader it may be
+// below what a consumer has read.
+func (l leadership) endOfEpoch(ctx context.Context, epoch int32) (int32, int64, error) {
+	if epoch < 0 || epoch > l.epoch {
 		return noEpoch, noOffset, nil
 	}
-	bounds, err := log.Bounds(ctx)
+	bounds, err := l.log.Bounds(ctx)
 	if err != nil {
 		return noEpoch, noOffset, err
 	}
-	found, end, err := log.EndOfEpoch(ctx, epoch)
+	found, end, err := l.log.EndOfEpoch(ctx, epoch)
 	return found, max(end, bounds.Start), err
 }
 
-// partitionWork runs the parts of one request that may each wait for the bucket.
+// selection holds the partitions that a request names, sorted, by topic. Nil is all there are.
+type selection map[string][]int32
+
+// selectPartitions takes a request's list of topics, which if null means all.
+func selectPartitions[Topic any](topics []Topic, parts func(Topic) (string, []int32)) selection {
+	if topics == nil {
+		return nil
+	}
+	s := selection{}
+	for _, t := range topics {
+		name, partitions := parts(t)
+		s[name] = append(s[name], partitions...)
+	}
+	for name, partitions := range s {
+		slices.Sort(partitions)
+		s[name] = slices.Compact(partitions)
+	}
+	return s
+}
+
+func (s selection) has(topic string, partition int32) bool {
+	_, named := slices.BinarySearch(s[topic], partition)
+	return named || s == nil
+}
+
+// partitionWork runs the parts of one request that may each wait for the bucket or etcd.
 type partitionWork struct {
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -116,8 +151,12 @@ func (w *partitionWork) start(part func(context.Context)) {
 	})
 }
 
+// catchUp waits for the parts so far. They report in the response.
+func (w *partitionWork) catchUp() { _ = w.group.Wait() }
+
+// wait is catchUp after the last part.
 func (w *partitionWork) wait() {
-	_ = w.group.Wait() // the parts report in the response
+	w.catchUp()
 	w.cancel()
 }
 
