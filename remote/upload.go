@@ -164,7 +164,10 @@ func (u *Upload) Commit() error {
 		if u.filling != nil {
 			body = u.filling.body()
 		}
-		_, err := u.client.put(u.ctx, u.key, body, PutOptions{Segment: true}, false)
+		version, err := u.client.put(u.ctx, u.key, body, PutOptions{Segment: true}, false)
+		if err == nil {
+			_, err = u.client.checkVersion(version) // without one, the reply may be a gateway's
+		}
 		return err
 	}
 	u.sendPart()

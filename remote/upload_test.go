@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"slices"
@@ -115,4 +116,16 @@ func TestEndedUploadRefusesMore(t *testing.T) {
 		expectErr(t, err, fs.ErrClosed)
 		expectErr(t, u.Commit(), fs.ErrClosed)
 	})
+}
+
+// gateway answers a Put itself.
+type gateway struct{ remote.Bucket }
+
+func (gateway) Put(context.Context, string, *io.SectionReader, remote.PutOptions) (remote.Version, error) {
+	return "", nil
+}
+
+func TestUploadAnsweredWithoutAVersionFails(t *testing.T) {
+	u := remote.NewClient(gateway{}, remote.ClientOptions{}).Upload(t.Context(), "segment")
+	expectErr(t, u.Commit(), remote.ErrMisconfigured)
 }
