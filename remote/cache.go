@@ -20,8 +20,8 @@ const (
 	defaultCacheMemory = 64 << 20
 	// maxDownloads bounds the downloads that are running or wait for memory.
 	maxDownloads = 1024
-	// maxDecoders bounds the chunks being decompressed at once.
-	maxDecoders = 8
+	// maxCores bounds the downloads that are being decoded or written at once.
+	maxCores = 8
 	// entryOverhead is the memory, in bytes, that tracking one entry takes.
 	entryOverhead = 1 << 10
 )
@@ -60,6 +60,7 @@ type Cache struct {
 	client  *Client
 	options CacheOptions
 	decoder *zstd.Decoder
+	cores   chan struct{} // holds a token for each call of onCore that is running
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -80,6 +81,7 @@ type Cache struct {
 	aheadMemory         int64 // the part of memory that read-ahead holds
 	trails              *simplelru.LRU[place, trail]
 	crossings           map[string]bool // objects whose successors are being looked up
+	reads               int64           // of chunks, so far
 	hits, misses        int64
 }
 
@@ -93,7 +95,8 @@ func NewCache(c *Client, o CacheOptions) (*Cache, error) {
 	if err := o.FS.RemoveAll(o.Dir); err != nil {
 		return nil, fmt.Errorf("empty the chunk cache: %w", err)
 	}
-	decoder, err := newFrameDecoder(min(runtime.GOMAXPROCS(0), maxDecoders))
+	cores := min(max(runtime.GOMAXPROCS(0)-1, 1), maxCores)
+	decoder, err := newFrameDecoder(cores)
 	if err != nil {
 		return nil, err
 	}
@@ -106,6 +109,7 @@ func NewCache(c *Client, o CacheOptions) (*Cache, error) {
 		client:      c,
 		options:     o,
 		decoder:     decoder,
+		cores:       make(chan struct{}, cores),
 		memory:      semaphore.NewWeighted(5 * eighth),
 		memoryBytes: 5 * eighth,
 		slots:       semaphore.NewWeighted(maxDownloads),

@@ -66,8 +66,9 @@ type entry struct {
 	// Guarded by Cache.mu.
 	demanded bool // a reader has asked for it
 	shelving
-	checked time.Time // when the file was last known to be good
-	resume  int64     // the offset at which the last read of the chunk stopped
+	checked  time.Time // when the file was last known to be good
+	resume   int64     // the offset at which the last read of the chunk stopped
+	lastRead int64     // Cache.reads after that read
 }
 
 func (e *entry) span(pos int64, n int) (vfs.Span, error) {
@@ -191,6 +192,14 @@ func (c *Cache) download(e *entry, it item) error {
 		return err
 	}
 	return c.keep(e, it, got)
+}
+
+// onCore does work that occupies a core for as long as a millisecond. Read-ahead
+// arrives in bursts, so one core is kept out of its reach, for appends.
+func (c *Cache) onCore(work func() error) error {
+	c.cores <- struct{}{}
+	defer func() { <-c.cores }()
+	return work()
 }
 
 // unlist makes e unknown to later readers. The caller holds c.mu.

@@ -83,7 +83,12 @@ func (c *Cache) chunkItem(s Segment, ch chunk) item {
 		size:    int64(ch.LogBytes),
 		buffers: [2]int64{ch.Frame.Bytes, ch.scratchBytes()},
 		fetch: func(src source, buffers [2][]byte) (content, error) {
-			log, err := src.chunk(ch, c.decoder, buffers[0], buffers[1], fetchAttempts)
+			var log []byte
+			decode := func() (err error) {
+				log, err = ch.decode(c.decoder, buffers[0], buffers[1])
+				return err
+			}
+			err := src.fetch(buffers[0], ch.Frame.At, fetchAttempts, ch.Range, func() error { return c.onCore(decode) })
 			if err != nil {
 				return content{}, err
 			}

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"time"
+
+	"github.com/tierlog/tierlog/internal/vfs"
 )
 
 const (
@@ -153,19 +155,16 @@ func (c *Cache) writeFile(e *entry, data []byte) error {
 	name := filepath.Join(c.options.Dir, strconv.FormatInt(c.files, 10))
 	c.mu.Unlock()
 
-	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
-	f, err := c.options.FS.Open(name, flags)
-	if errors.Is(err, fs.ErrNotExist) { // the directory is made on demand
-		if err = c.options.FS.MkdirAll(c.options.Dir); err == nil {
-			f, err = c.options.FS.Open(name, flags)
+	err := c.onCore(func() error {
+		f, err := c.create(name)
+		if err != nil {
+			name = ""
+			return err
 		}
-	}
-	if err != nil {
-		name = ""
-	} else {
+		e.crc = crc32.Checksum(data, segmentCRC)
 		_, err = f.WriteAt(data, 0)
-		err = errors.Join(err, f.Close())
-	}
+		return errors.Join(err, f.Close())
+	})
 
 	c.mu.Lock()
 	news := err != nil && !c.diskRefused
@@ -178,8 +177,21 @@ func (c *Cache) writeFile(e *entry, data []byte) error {
 		c.free(c.disk, e.size, name)
 		return err
 	}
-	e.name, e.file, e.crc = name, c.options.Files.Handle(name), crc32.Checksum(data, segmentCRC)
+	e.name, e.file = name, c.options.Files.Handle(name)
 	return nil
+}
+
+// create makes a file, and the directory if that is missing.
+func (c *Cache) create(name string) (vfs.File, error) {
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+	f, err := c.options.FS.Open(name, flags)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return f, err
+	}
+	if err := c.options.FS.MkdirAll(c.options.Dir); err != nil {
+		return nil, err
+	}
+	return c.options.FS.Open(name, flags)
 }
 
 // shelve puts e in the room that was reserved for it.

@@ -62,7 +62,8 @@ func (c *Cache) noteRead(s Segment, t *chunkTable, i int, e *entry, read Range, 
 	if !finished && (sequential || read.Base == e.resume) {
 		e.wantedUntil = now.Add(patience)
 	}
-	e.resume = read.End
+	c.reads++
+	e.resume, e.lastRead = read.End, c.reads
 
 	if finished && leaveTrail {
 		there := placeIn(s, t.border(i+1))
@@ -90,13 +91,14 @@ func (c *Cache) enterChunk(s Segment, t *chunkTable, i int, it item, next Succes
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	left := c.prefetchChunks(s, t.chunks[i+1:], behind.window)
+	asOf := c.reads
+	left := c.prefetchChunks(s, t.chunks[i+1:], behind.window, asOf)
 	if left == 0 || c.crossings[s.Key] || len(c.crossings) >= maxCrossings || c.life.Err() != nil {
 		return
 	}
 	c.crossings[s.Key] = true
 	c.workers.Go(func() {
-		c.cross(s.End, left, next)
+		c.cross(s.End, left, asOf, next)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.crossings, s.Key)
@@ -106,7 +108,7 @@ func (c *Cache) enterChunk(s Segment, t *chunkTable, i int, it item, next Succes
 // cross reads window chunks ahead in the segments from offset end on. It asks
 // for all their tables before it waits for any, which is what makes a run of
 // small segments fast.
-func (c *Cache) cross(end int64, window int, next Successor) {
+func (c *Cache) cross(end int64, window int, asOf int64, next Successor) {
 	var segments []Segment
 	var tables []*entry
 	for chunks := 0; chunks < window; {
@@ -128,7 +130,7 @@ func (c *Cache) cross(end int64, window int, next Successor) {
 			return
 		}
 		c.mu.Lock()
-		window = c.prefetchChunks(segments[i], e.table.chunks, window)
+		window = c.prefetchChunks(segments[i], e.table.chunks, window, asOf)
 		c.mu.Unlock()
 	}
 }
@@ -136,15 +138,18 @@ func (c *Cache) cross(end int64, window int, next Successor) {
 // prefetchChunks sees to it that the first window chunks are cached or on their
 // way. It returns how much of the window is left over, which is nothing if a
 // budget ran out. The caller holds c.mu.
-func (c *Cache) prefetchChunks(s Segment, chunks []chunk, window int) int {
+//
+// asOf is c.reads when the window was set. The reader may have passed some of
+// the chunks since, and to protect those would starve read-ahead of room.
+func (c *Cache) prefetchChunks(s Segment, chunks []chunk, window int, asOf int64) int {
 	now := time.Now()
 	chunks = chunks[:min(len(chunks), window)]
 	var missing []chunk
 	for _, ch := range chunks {
-		if e := c.entries[itemID{s.Key, chunkItem, ch.Frame.At}]; e != nil {
-			e.wantedUntil = now.Add(patience)
-		} else {
+		if e := c.entries[itemID{s.Key, chunkItem, ch.Frame.At}]; e == nil {
 			missing = append(missing, ch)
+		} else if e.lastRead <= asOf {
+			e.wantedUntil = now.Add(patience)
 		}
 	}
 	if len(missing) == 0 {

@@ -2,6 +2,7 @@ package remote_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -155,4 +156,31 @@ func BenchmarkColdReplay(bench *testing.B) {
 			c.Forget(s.Key)
 		}
 	}
+}
+
+func TestLateReadAheadDoesNotProtectWhatTheReaderHasPassed(t *testing.T) {
+	inSegmentBubble(t, func(b *segmentBed) {
+		const passed, chunks = 32, 64
+		segments := b.putPartition("p", chunks/2, 2)
+		cache := b.cache(16*oneMiB, 64*oneMiB)
+		// The look-ups that begin in one segment last until the reader is well past it.
+		late := make(chan struct{})
+		slow := func(ctx context.Context, end int64) (remote.Segment, bool) {
+			<-late
+			return successorIn(segments...)(ctx, end)
+		}
+		b.replay(cache, segments, 0, 4*(passed-12), oneMiB)
+		for _, s := range segments[(passed-12)/2 : passed/2] {
+			for offset := s.Base; offset < s.End; {
+				_, offset = b.read(cache, s, offset, oneMiB, slow)
+			}
+		}
+		close(late)
+		time.Sleep(time.Second)
+		start := time.Now()
+		b.replay(cache, segments, 4*passed, 4*chunks, oneMiB)
+		if took, serial := time.Since(start), (chunks-passed)*s3Time(oneMiB); took > serial/4 {
+			b.Errorf("took %v, against %v for one chunk at a time", took, serial)
+		}
+	})
 }
