@@ -35,8 +35,10 @@ type Status struct {
 	Bucket      BucketStatus `json:"bucket"`
 	Disk        DiskStatus   `json:"disk"`
 	Cache       CacheStatus  `json:"cache"`
-	Topics      []Topic      `json:"topics"`
-	Groups      []Group      `json:"groups"`
+	// Cluster is nil on a single node. With it, UploadLagMs is the greatest of any member's.
+	Cluster *Cluster `json:"cluster,omitempty"`
+	Topics  []Topic  `json:"topics"`
+	Groups  []Group  `json:"groups"`
 	// GroupsError says why Groups may be incomplete.
 	GroupsError string `json:"groups_error,omitempty"`
 }
@@ -106,6 +108,8 @@ type Partition struct {
 	ReadBytes       int64 `json:"read_bytes"`
 
 	Error string `json:"error,omitempty"`
+	// Replication is nil on a single node. With it, the figures are the leader's.
+	Replication *Replication `json:"replication,omitempty"`
 }
 
 // Changes maps the names of topic settings to new values. Nil restores the default.
@@ -195,7 +199,7 @@ type Commit struct {
 // Code names a kind of failure.
 type Code string
 
-// Nothing was changed by a request that failed with any code but the last two.
+// The codes.
 const (
 	BadRequest       Code = "bad_request"
 	Unauthenticated  Code = "unauthenticated"
@@ -211,6 +215,9 @@ const (
 	Unavailable      Code = "unavailable"
 	Internal         Code = "internal"
 )
+
+// MayHaveApplied reports whether a change that failed with this code may have been made all the same.
+func (c Code) MayHaveApplied() bool { return c == Unavailable || c == Internal }
 
 // Error is the body of every failure, and the last line of a read that fails midway.
 type Error struct {

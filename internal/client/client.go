@@ -167,7 +167,10 @@ func MayHaveApplied(err error) bool {
 	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" {
 		return false
 	}
-	return errors.Is(err, ErrConnection) || errors.Is(err, context.Canceled) || HasCode(err, api.Unavailable) || HasCode(err, api.Internal)
+	if failure, ok := errors.AsType[*api.Error](err); ok {
+		return failure.Code.MayHaveApplied()
+	}
+	return errors.Is(err, ErrConnection) || errors.Is(err, context.Canceled)
 }
 
 func pause(ctx context.Context) error {

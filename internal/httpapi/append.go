@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -48,13 +47,17 @@ func (c *call) appendRecords() error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := c.bounded()
-	defer cancel()
-	placed, err := c.engine.Append(ctx, topic, records, acks == "all")
+	shares, err := c.engine.Divide(topic, records)
 	if err != nil {
 		return err
 	}
-	return reply(c.w, http.StatusOK, summarize(placed))
+	ctx, cancel := c.bounded()
+	defer cancel()
+	appended, err := c.write(ctx, topic, shares, acks == "all")
+	if err != nil {
+		return err
+	}
+	return reply(c.w, http.StatusOK, appended)
 }
 
 func (c *call) parseRecords(memory *reservation, rules settings.Topic) ([]engine.Outgoing, error) {
@@ -123,18 +126,4 @@ func checkRecord(r api.Record, rules settings.Topic, now time.Time) error {
 		return api.Errorf(api.BadRequest, "the timestamp is later than message.timestamp.after.max.ms allows")
 	}
 	return nil
-}
-
-func summarize(placed []engine.Placed) api.Appended {
-	slices.SortStableFunc(placed, func(a, b engine.Placed) int { return cmp.Compare(a.Partition, b.Partition) })
-	summary := api.Appended{Count: len(placed), Partitions: []api.Placement{}}
-	for i, p := range placed {
-		if i == 0 || p.Partition != placed[i-1].Partition {
-			summary.Partitions = append(summary.Partitions, api.Placement{Partition: p.Partition, FirstOffset: p.Offset, Epoch: p.Epoch})
-		}
-		last := &summary.Partitions[len(summary.Partitions)-1]
-		last.Count++
-		last.LastOffset = p.Offset
-	}
-	return summary
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/tierlog/tierlog/internal/auth"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/settings"
-	"github.com/tierlog/tierlog/tiering"
 )
 
 // maxDocumentBytes bounds a body that holds settings or offsets.
@@ -30,6 +29,8 @@ type call struct {
 	r      *http.Request
 	user   *auth.User
 	query  url.Values
+	// fromPeer is set on a question from another node, which has no user.
+	fromPeer bool
 }
 
 func (c *call) parseQuery(params []string) (err error) {
@@ -96,18 +97,27 @@ func (c *call) topic(right auth.Right, name string) (*engine.Topic, error) {
 	return c.engine.Topic(name)
 }
 
-// partition returns the partition that the path names.
-func (c *call) partition(right auth.Right) (*tiering.Log, int32, error) {
+// place returns the partition that the path names.
+func (c *call) place(right auth.Right) (place, error) {
 	topic, err := c.topic(right, c.r.PathValue("topic"))
 	if err != nil {
-		return nil, 0, err
+		return place{}, err
 	}
 	n, err := parseNumber("partition", c.r.PathValue("n"))
 	if err != nil {
-		return nil, 0, err
+		return place{}, err
 	}
-	log, err := topic.Partition(n)
-	return log, n, err
+	_, err = topic.Partition(n)
+	return placeOf(topic, n), err
+}
+
+// selectPlaces returns one partition of a topic or, given nil, all.
+func selectPlaces(topic *engine.Topic, partition *int32) ([]place, error) {
+	if partition == nil {
+		return placesOf(topic), nil
+	}
+	_, err := topic.Partition(*partition)
+	return []place{placeOf(topic, *partition)}, err
 }
 
 // bounded returns the request's context, limited to maxWait.

@@ -61,6 +61,7 @@ var causes = []struct {
 	{tiering.ErrDiskFull, api.Unavailable},
 	{tiering.ErrUnavailable, api.Unavailable},
 	{tiering.ErrClosed, api.Unavailable},
+	{tiering.ErrTooFewReplicas, api.Unavailable},
 	{manifest.ErrSuperseded, api.Unavailable},
 }
 
@@ -75,6 +76,8 @@ func (s *Server) explain(r *http.Request, err error) *api.Error {
 		}
 	}
 	switch {
+	case misdirected(err):
+		return api.Errorf(api.Unavailable, "%v", err)
 	case errors.Is(err, context.DeadlineExceeded):
 		return api.Errorf(api.Unavailable, "the bucket or the disk did not answer in time; a write may still take effect")
 	case errors.Is(err, context.Canceled):

@@ -1,10 +1,13 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"net/http"
-	"time"
+	"slices"
 
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/auth"
@@ -13,8 +16,23 @@ import (
 	"github.com/tierlog/tierlog/tiering"
 )
 
-// maxCommits bounds the positions that one request sets.
-const maxCommits = 20_000
+type groupRequest struct {
+	Group string
+	// Topics, which are sorted, are those whose offsets are wanted.
+	Topics []string
+}
+
+type groupsRequest struct {
+	// Places are the partitions of the offsets topic that the node should lead.
+	Places []place
+	Topics []string
+}
+
+var (
+	askForGroups     = question[groupsRequest, []api.Group]{name: "groups", answer: (*call).ownGroups}
+	askForGroup      = question[groupRequest, api.Group]{name: "group", answer: (*call).ownGroup}
+	askToDeleteGroup = question[string, struct{}]{name: "delete-group", answer: (*call).deleteOwnGroup, once: true}
+)
 
 func (c *call) listGroups() error {
 	ctx, cancel := c.bounded()
@@ -23,53 +41,150 @@ func (c *call) listGroups() error {
 	if err != nil {
 		return err
 	}
+	c.measureLags(ctx, groups)
 	return reply(c.w, http.StatusOK, api.Groups{Groups: groups})
+}
+
+// CoordinatedGroups describes the groups that this node coordinates, with their lag.
+func (s *Server) CoordinatedGroups(ctx context.Context) ([]api.Group, error) {
+	b, err := s.serving()
+	if err != nil {
+		return nil, err
+	}
+	c := &call{backend: b, server: s}
+	groups, err := c.ownGroups(ctx, groupsRequest{Topics: c.topicNames(func(string) bool { return true })})
+	if err != nil {
+		return nil, err
+	}
+	c.measureLags(ctx, groups)
+	return groups, nil
 }
 
 // visibleGroups returns as many as it could describe, even with an error.
 func (c *call) visibleGroups(ctx context.Context) ([]api.Group, error) {
+	all, err := c.allGroups(ctx, c.readableTopics())
 	groups := []api.Group{}
-	all, err := c.groups.Groups(ctx)
 	for _, g := range all {
 		if c.user.CanGroup(auth.Read, g.Name) {
-			described, err := c.describeGroup(ctx, g)
-			if err != nil {
-				return groups, err
-			}
-			groups = append(groups, described)
+			groups = append(groups, withOffsets(g))
 		}
 	}
 	return groups, err
 }
 
-func (c *call) describeGroup(ctx context.Context, g group.Description) (api.Group, error) {
-	described := api.Group{Name: g.Name, State: g.State, Members: len(g.Members), Offsets: []api.GroupOffset{}}
+func (c *call) allGroups(ctx context.Context, topics []string) ([]api.Group, error) {
+	offsets, err := c.engine.Topic(engine.OffsetsTopic)
+	if err != nil || !c.engine.Clustered() {
+		return c.ownGroups(ctx, groupsRequest{Topics: topics})
+	}
+	lists, err := atLeaders(ctx, c, placesOf(offsets), func(node int32, led []place) (lists [][]api.Group, err error) {
+		lists = make([][]api.Group, len(led))
+		lists[0], err = askForGroups.ask(ctx, c, node, groupsRequest{led, topics})
+		return lists, err
+	})
+	// A node that is asked again, for a partition that came to it, lists all its groups again.
+	all := slices.Concat(slices.Collect(maps.Values(lists))...)
+	slices.SortFunc(all, func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.CompactFunc(all, func(a, b api.Group) bool { return a.Name == b.Name }), err
+}
+
+func (c *call) ownGroups(ctx context.Context, in groupsRequest) (groups []api.Group, err error) {
+	if _, err := c.led(in.Places...); err != nil {
+		return nil, err
+	}
+	all, err := c.groups.Groups(ctx)
+	for _, g := range all {
+		described, err := c.describeGroup(ctx, g, in.Topics)
+		if err != nil {
+			return groups, err
+		}
+		groups = append(groups, described)
+	}
+	if err == nil {
+		_, err = c.led(in.Places...)
+	}
+	return groups, err
+}
+
+func (c *call) ownGroup(ctx context.Context, in groupRequest) (api.Group, error) {
+	g, err := c.groups.Describe(ctx, in.Group)
+	if err != nil {
+		return api.Group{}, err
+	}
+	return c.describeGroup(ctx, g, in.Topics)
+}
+
+func (c *call) describeGroup(ctx context.Context, g group.Description, topics []string) (api.Group, error) {
+	described := api.Group{Name: g.Name, State: g.State, Members: len(g.Members)}
 	commits, err := c.engine.Offsets().FetchSome(ctx, g.Name, func(topic string, _ int32) bool {
-		return c.user.CanTopic(auth.Read, topic)
+		_, wanted := slices.BinarySearch(topics, topic)
+		return wanted
 	})
 	for _, commit := range commits {
 		described.Offsets = append(described.Offsets, api.GroupOffset{
 			Topic: commit.Topic, Partition: commit.Partition, Offset: commit.Offset, Epoch: commit.Epoch,
-			Lag: c.lag(commit), Metadata: commit.Metadata, CommittedAt: commit.Time.UTC(),
+			Metadata: commit.Metadata, CommittedAt: commit.Time.UTC(),
 		})
 	}
-	return described, err
+	return described, c.retryIfUnavailable(err)
 }
 
-// lag counts the retained offsets that the group has yet to read, or is nil if that is not known.
-func (c *call) lag(commit engine.Commit) *int64 {
-	topic, err := c.engine.Topic(commit.Topic)
-	if err != nil {
-		return nil
+// retryIfUnavailable has a request tried again if it failed for want of a partition:
+// a coordinator checks commits with their partitions' leaders.
+func (c *call) retryIfUnavailable(err error) error {
+	if c.engine.Clustered() && errors.Is(err, tiering.ErrUnavailable) {
+		return fmt.Errorf("%w: %w", errNotYet, err)
 	}
-	log, err := topic.Partition(commit.Partition)
-	if err != nil {
-		return nil
+	return err
+}
+
+// withOffsets makes a group without offsets show an empty list of them.
+func withOffsets(g api.Group) api.Group {
+	if g.Offsets == nil {
+		g.Offsets = []api.GroupOffset{}
 	}
-	if s := log.Status(); s.Loaded {
-		return new(max(0, s.End-max(commit.Offset, s.Start)))
+	return g
+}
+
+func (c *call) readableTopics() []string {
+	return c.topicNames(func(name string) bool { return c.user.CanTopic(auth.Read, name) })
+}
+
+func (c *call) topicNames(wanted func(string) bool) (sorted []string) {
+	for _, topic := range c.engine.Topics() {
+		if wanted(topic.Name) {
+			sorted = append(sorted, topic.Name)
+		}
 	}
-	return nil
+	return sorted
+}
+
+// measureLags asks the leaders of the partitions that groups read.
+func (c *call) measureLags(ctx context.Context, groups []api.Group) {
+	places := map[place]bool{}
+	for _, g := range groups {
+		for _, o := range g.Offsets {
+			if topic, err := c.engine.Topic(o.Topic); err == nil {
+				places[placeOf(topic, o.Partition)] = true
+			}
+		}
+	}
+	c.setLags(groups, c.figures(ctx, slices.Collect(maps.Keys(places)), false))
+}
+
+// setLags counts the retained offsets that each group has yet to read, where that is known.
+func (c *call) setLags(groups []api.Group, figures map[place]api.Partition) {
+	for _, g := range groups {
+		for i, o := range g.Offsets {
+			topic, err := c.engine.Topic(o.Topic)
+			if err != nil {
+				continue
+			}
+			if p := figures[placeOf(topic, o.Partition)]; p.Loaded {
+				g.Offsets[i].Lag = new(max(0, p.End-max(o.Offset, p.Start)))
+			}
+		}
+	}
 }
 
 func (c *call) groupName(right auth.Right) (string, error) {
@@ -87,15 +202,12 @@ func (c *call) showGroup() error {
 	}
 	ctx, cancel := c.bounded()
 	defer cancel()
-	g, err := c.groups.Describe(ctx, name)
+	g, err := askForGroup.askCoordinator(ctx, c, name, groupRequest{name, c.readableTopics()})
 	if err != nil {
 		return err
 	}
-	described, err := c.describeGroup(ctx, g)
-	if err != nil {
-		return err
-	}
-	return reply(c.w, http.StatusOK, described)
+	c.measureLags(ctx, []api.Group{g})
+	return reply(c.w, http.StatusOK, withOffsets(g))
 }
 
 func (c *call) deleteGroup() error {
@@ -105,88 +217,18 @@ func (c *call) deleteGroup() error {
 	}
 	ctx, cancel := c.bounded()
 	defer cancel()
-	if err := c.groups.Delete(ctx, name); err != nil {
+	if _, err := askToDeleteGroup.askCoordinator(ctx, c, name, name); err != nil {
 		return err
 	}
 	c.w.WriteHeader(http.StatusNoContent)
 	return nil
 }
 
-func (c *call) commitOffsets() error {
-	name, err := c.groupName(auth.Read)
-	if err != nil {
-		return err
+func (c *call) deleteOwnGroup(ctx context.Context, name string) (struct{}, error) {
+	err := c.groups.Delete(ctx, name)
+	if errors.Is(err, tiering.ErrNotLeader) {
+		// If the deletion survives, the next coordinator would answer that there is no such group.
+		err = api.Errorf(api.Unavailable, "%v; the group may have been deleted", err)
 	}
-	var request api.Commits
-	if err := readDocument(c, &request); err != nil {
-		return err
-	}
-	if len(request.Offsets) == 0 {
-		return api.Errorf(api.BadRequest, `the body must list at least one of "offsets"`)
-	}
-	ctx, cancel := c.bounded()
-	defer cancel()
-	var commits []engine.Commit
-	for _, wanted := range request.Offsets {
-		resolved, err := c.resolveCommit(ctx, wanted)
-		if err != nil {
-			return err
-		}
-		if commits = append(commits, resolved...); len(commits) > maxCommits {
-			return api.Errorf(api.TooLarge, "the request sets more than %d positions", maxCommits)
-		}
-	}
-	if err := c.engine.Offsets().Commit(ctx, name, commits...); err != nil {
-		return err
-	}
-	return c.showGroup()
-}
-
-// resolveCommit returns a commit for each partition that wanted applies to.
-func (c *call) resolveCommit(ctx context.Context, wanted api.Commit) ([]engine.Commit, error) {
-	topic, err := c.topic(auth.Read, wanted.Topic)
-	if err != nil {
-		return nil, err
-	}
-	position, err := api.ParsePosition(string(wanted.Offset), time.Now())
-	if err != nil {
-		return nil, api.Errorf(api.BadRequest, "offset: %v", err)
-	}
-	first, last := int32(0), int32(len(topic.Partitions)-1)
-	if wanted.Partition != nil {
-		first, last = *wanted.Partition, *wanted.Partition
-	}
-	if position.Anchor == api.AtOffset && first != last {
-		return nil, api.Errorf(api.BadRequest, "an offset needs a partition, since topic %q has %d", topic.Name, len(topic.Partitions))
-	}
-	var commits []engine.Commit
-	for n := first; n <= last; n++ {
-		log, err := topic.Partition(n)
-		if err != nil {
-			return nil, err
-		}
-		commit := engine.Commit{Topic: topic.Name, Partition: n, Epoch: -1, Metadata: wanted.Metadata}
-		if commit.Offset, _, err = locate(ctx, log, position); err != nil {
-			return nil, err
-		}
-		if wanted.Epoch != nil {
-			commit.Epoch = *wanted.Epoch
-		}
-		if err := checkCommit(ctx, log, commit); err != nil {
-			return nil, err
-		}
-		commits = append(commits, commit)
-	}
-	return commits, nil
-}
-
-// checkCommit refuses a position that would make the group skip records that
-// are yet to come. One that retention has passed is an honest slow reader's.
-func checkCommit(ctx context.Context, log *tiering.Log, commit engine.Commit) error {
-	for _, err := range log.Records(ctx, tiering.Query{From: commit.Offset, Epoch: commit.Epoch, To: commit.Offset}) {
-		if !errors.Is(err, tiering.ErrOutOfRange) || commit.Offset > log.Status().End {
-			return err
-		}
-	}
-	return nil
+	return struct{}{}, err
 }

@@ -135,7 +135,8 @@ paths:
       summary: Streams records from either tier.
       description: >-
         A read that fails after it has begun ends with an Error as its last line or event,
-        and the connection is broken.
+        and the connection is broken. In a cluster a change of leader is such a failure, and a
+        request for events gets an error event in place of a 503.
       parameters:
         - {name: from, in: query, schema: {$ref: "#/components/schemas/Position"}, description: The default is start.}
         - {name: epoch, in: query, schema: {type: integer, minimum: 0}, description: The epoch of the record before from. If the log has diverged the answer is 409.}
@@ -148,7 +149,7 @@ paths:
         "200":
           description: One Record a line or, if Accept asks for them, an event.
           headers:
-            Tierlog-From: {required: true, schema: {type: integer}, description: The offset that the read begins at.}
+            Tierlog-From: {schema: {type: integer}, description: The offset that the read begins at. Only a stream with nothing but an error event lacks it.}
             Tierlog-To: {schema: {type: integer}, description: The offset that it stops before if that is known.}
           content:
             application/x-ndjson: {schema: {type: string}}
@@ -386,7 +387,19 @@ components:
         appended_records: {type: integer, format: int64, description: This and the next two count from started_at.}
         appended_bytes: {$ref: "#/components/schemas/Count"}
         read_bytes: {$ref: "#/components/schemas/Count"}
-        error: {type: string, description: A recent failure of background work.}
+        error: {type: string, description: "A recent failure of background work, or that the leader does not answer."}
+        replication:
+          type: object
+          description: Present in a cluster, where the figures are the leader's and its counters start with each epoch.
+          additionalProperties: false
+          required: [leader, epoch, replicas, in_sync, min_in_sync, under_replicated]
+          properties:
+            leader: {type: integer, description: -1 if there is none.}
+            epoch: {type: integer, description: Rises with each election.}
+            replicas: {type: array, items: {type: integer}, description: The preferred leader comes first. Those that a reassignment adds come last.}
+            in_sync: {type: array, items: {type: integer}}
+            min_in_sync: {type: integer}
+            under_replicated: {type: boolean, description: A replica is out of sync or there is no leader.}
 
     Group:
       type: object
@@ -407,7 +420,7 @@ components:
               partition: {type: integer}
               offset: {type: integer, format: int64, description: The next offset to read.}
               epoch: {type: integer, description: That of the record before offset; -1 if there is none.}
-              lag: {type: integer, format: int64, description: Absent while the partition is not loaded.}
+              lag: {type: integer, format: int64, description: Absent while the partition is not loaded or no leader answers.}
               metadata: {type: string}
               committed_at: {$ref: "#/components/schemas/Time"}
     Commits:
@@ -440,14 +453,14 @@ components:
         epoch: {type: integer, format: int64, description: Rises at each takeover of the bucket.}
         slot: {type: integer, description: Present with remote.slots.}
         read_only: {type: boolean}
-        upload_lag_ms: {$ref: "#/components/schemas/Count"}
+        upload_lag_ms: {type: integer, format: int64, minimum: 0, description: In a cluster the greatest of any member that answers.}
         bucket:
           type: object
           additionalProperties: false
           properties:
             url: {type: string}
             error: {type: string, description: Present while requests to it fail.}
-        disk:
+        disk: &disk
           type: object
           additionalProperties: false
           required: [bytes, limit]
@@ -462,6 +475,42 @@ components:
             bytes: {$ref: "#/components/schemas/Count"}
             hits: {$ref: "#/components/schemas/Count"}
             misses: {$ref: "#/components/schemas/Count"}
+        cluster: {$ref: "#/components/schemas/Cluster"}
         topics: {type: array, items: {$ref: "#/components/schemas/Topic"}}
         groups: {type: array, items: {$ref: "#/components/schemas/Group"}}
         groups_error: {type: string, description: Why groups may be incomplete.}
+    Cluster:
+      type: object
+      description: The cluster as the node that answers sees it. A single node has none.
+      additionalProperties: false
+      required: [node, controller, members, under_replicated, under_min_in_sync, leaderless]
+      properties:
+        node: {type: integer, description: The node that answers.}
+        controller: {type: integer, description: -1 if there is none.}
+        etcd_error: {type: string, description: Present while the node is out of touch with etcd. The rest may then be stale.}
+        members: {type: array, items: {$ref: "#/components/schemas/Member"}}
+        under_replicated: {type: integer, description: Partitions of any topic with a leader and a replica out of sync.}
+        under_min_in_sync: {type: integer, description: Those of them with fewer than min.insync.replicas in sync.}
+        leaderless: {type: integer, description: Partitions of any topic without a leader.}
+    Member:
+      type: object
+      additionalProperties: false
+      required: [node, kafka, leaving, leaders]
+      properties:
+        node: {type: integer}
+        rack: {type: string}
+        kafka: {type: string, description: The address that Kafka clients are told.}
+        leaving: {type: boolean, description: It is stopping.}
+        leaders: {type: integer, description: The partitions that it leads.}
+        error: {type: string, description: Why there are no vitals.}
+        vitals:
+          type: object
+          description: What it reports of itself.
+          additionalProperties: false
+          required: [version, upload_lag_ms, disk]
+          properties:
+            version: {type: string}
+            upload_lag_ms: {$ref: "#/components/schemas/Count"}
+            disk: *disk
+            bucket_error: {type: string}
+            etcd_error: {type: string}

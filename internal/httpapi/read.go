@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/internal/api"
-	"github.com/tierlog/tierlog/internal/auth"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/tiering"
 )
@@ -30,7 +29,7 @@ const (
 
 // A read is one request for records, and how far it has come.
 type read struct {
-	server    *Server
+	call      *call
 	log       *tiering.Log
 	partition int32
 	out       *stream
@@ -49,13 +48,15 @@ type read struct {
 	wait time.Duration
 }
 
-func (c *call) readRecords() error {
-	log, partition, err := c.partition(auth.Read)
+// serveRead streams a partition that this node leads.
+func (c *call) serveRead(in readRequest) error {
+	logs, err := c.led(in.Place)
 	if err != nil {
 		return err
 	}
+	c.query = in.Query
 	r := &read{
-		server: c.server, log: log, partition: partition, out: newStream(c.w, c.r), key: c.key(),
+		call: c, log: logs[0], partition: in.Place.Partition, out: &stream{w: c.w, events: in.Events}, key: c.key(),
 		end: unbounded, left: unbounded, notBefore: math.MinInt64, stopAt: unbounded,
 	}
 	ctx, cancel := c.untilStop()
@@ -77,11 +78,6 @@ func (c *call) readRecords() error {
 
 // plan reads the request's parameters, and turns its positions into offsets.
 func (r *read) plan(ctx context.Context, c *call) (err error) {
-	if id := c.r.Header.Get("Last-Event-ID"); id != "" {
-		offset, epoch, _ := strings.Cut(id, ":")
-		c.query.Set("from", offset)
-		c.query.Set("epoch", epoch)
-	}
 	if err := r.parseLimits(c); err != nil {
 		return err
 	}
@@ -98,6 +94,9 @@ func (r *read) plan(ctx context.Context, c *call) (err error) {
 	}
 	if r.floating = from.Anchor != api.AtOffset; !reached {
 		r.notBefore = from.N
+	}
+	if r.floating && reached && c.engine.Clustered() {
+		r.out.begin(r.next)
 	}
 	c.w.Header().Set(api.HeaderFrom, strconv.FormatInt(r.next, 10))
 
@@ -207,10 +206,11 @@ func (r *read) run(ctx context.Context) error {
 
 // catchUp sends the records up to the present end of the log.
 func (r *read) catchUp(ctx context.Context) error {
-	if err := r.server.takeReadTurn(ctx); err != nil {
+	release, err := r.call.takeReadTurn(ctx)
+	if err != nil {
 		return err
 	}
-	defer r.server.readers.Release(1)
+	defer release()
 	for {
 		bounds, err := r.log.Bounds(ctx)
 		if err != nil {
@@ -225,15 +225,18 @@ func (r *read) catchUp(ctx context.Context) error {
 	}
 }
 
-// takeReadTurn waits for one of s.readers, which the caller releases.
-func (s *Server) takeReadTurn(ctx context.Context) error {
+// takeReadTurn waits until there is memory for one more read.
+func (c *call) takeReadTurn(ctx context.Context) (release func(), err error) {
+	readers := c.server.readers
+	if c.fromPeer {
+		readers = c.server.peerReaders
+	}
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
-	err := s.readers.Acquire(ctx, 1)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return api.Errorf(api.Busy, "too many reads are in progress")
+	if err = readers.Acquire(ctx, 1); errors.Is(err, context.DeadlineExceeded) {
+		err = api.Errorf(api.Busy, "too many reads are in progress")
 	}
-	return err
+	return func() { readers.Release(1) }, err
 }
 
 // overtaken reports whether err came of the log start passing the position.

@@ -4,6 +4,10 @@
 // A Server exists before its engine does, so that a standby answers probes.
 // The table in routes.go drives dispatch; each request passes the browser
 // guard, authentication and a check of its query before its handler runs.
+//
+// In a cluster any node takes any request. What needs a partition's log or a
+// group is put as a question (peers.go) to the node that has it (leaders.go). A
+// single node asks itself, which is a function call.
 package httpapi
 
 import (
@@ -49,6 +53,7 @@ type Options struct {
 	// MaxBodyBytes bounds one body, before and after it is decompressed.
 	MaxBodyBytes int64
 	// MaxInFlightBytes bounds the memory of all appends, and that of all reads.
+	// In a cluster, as much again is for those that other nodes forward.
 	MaxInFlightBytes int64
 
 	// Version, BucketURL and Slots are for the status.
@@ -60,7 +65,6 @@ type Options struct {
 type Server struct {
 	opts    Options
 	mux     *http.ServeMux
-	peers   *http.ServeMux
 	started time.Time
 	backend atomic.Pointer[backend]
 
@@ -69,6 +73,12 @@ type Server struct {
 	stop     context.CancelFunc
 
 	appendBytes, readers, inflaters *semaphore.Weighted
+	// Other nodes' questions have budgets of their own. If they drew on those
+	// that this node's clients hold while it asks, two nodes could wait for each other.
+	peerBytes, peerReaders *semaphore.Weighted
+
+	// electionWait is maxElectionWait outside tests.
+	electionWait time.Duration
 }
 
 // Cluster is what the server needs of a *cluster.Node.
@@ -82,6 +92,7 @@ type backend struct {
 	engine  *engine.Engine
 	groups  *group.Coordinator
 	cluster Cluster
+	tunnels *http.Transport
 }
 
 // New returns a server that is alive but not ready.
@@ -89,26 +100,28 @@ func New(o Options) *Server {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBodyBytes)
 	o.MaxInFlightBytes = cmp.Or(o.MaxInFlightBytes, defaultMaxInFlightBytes)
+	readers := max(minReaders, o.MaxInFlightBytes/readerBytes)
 	s := &Server{
-		opts:        o,
-		started:     time.Now(),
-		appendBytes: semaphore.NewWeighted(o.MaxInFlightBytes),
-		readers:     semaphore.NewWeighted(max(minReaders, o.MaxInFlightBytes/readerBytes)),
-		inflaters:   semaphore.NewWeighted(maxInflaters),
+		opts:         o,
+		started:      time.Now(),
+		appendBytes:  semaphore.NewWeighted(o.MaxInFlightBytes),
+		readers:      semaphore.NewWeighted(readers),
+		inflaters:    semaphore.NewWeighted(maxInflaters),
+		peerBytes:    semaphore.NewWeighted(o.MaxInFlightBytes),
+		peerReaders:  semaphore.NewWeighted(readers),
+		electionWait: maxElectionWait,
 	}
 	s.stopping, s.stop = context.WithCancel(context.Background())
-	s.mux, s.peers = s.newMux(), http.NewServeMux()
+	s.mux = s.newMux()
 	return s
 }
 
 // Ready makes the server answer from an engine. Only a clustered one needs a cluster.
 func (s *Server) Ready(e *engine.Engine, groups *group.Coordinator, cluster Cluster) {
-	s.backend.Store(&backend{e, groups, cluster})
+	tunnels := newTunnels(cluster)
+	context.AfterFunc(s.stopping, tunnels.CloseIdleConnections)
+	s.backend.Store(&backend{e, groups, cluster, tunnels})
 }
-
-// Peers returns the handler for what other nodes ask of this one. It asks for
-// no credentials, so it must be served on the cluster's tunnels and nowhere else.
-func (s *Server) Peers() http.Handler { return s.peers }
 
 // Stop refuses new requests to the API and ends the reads in progress. Other
 // requests run to their end; http.Server.Shutdown waits for them.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/api"
@@ -25,8 +24,11 @@ type stream struct {
 	pending []byte
 }
 
-func newStream(w http.ResponseWriter, r *http.Request) *stream {
-	return &stream{w: w, events: strings.Contains(strings.ToLower(r.Header.Get("Accept")), "text/event-stream")}
+// begin tells an EventSource where to resume if the stream breaks before its first record.
+func (s *stream) begin(offset int64) {
+	if s.events {
+		s.pending = fmt.Appendf(s.pending, "id: %d\n\n", offset)
+	}
 }
 
 func (s *stream) record(r api.Record) error {

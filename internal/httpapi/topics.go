@@ -1,37 +1,25 @@
 package httpapi
 
 import (
-	"context"
 	"errors"
 	"net/http"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/auth"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/settings"
-	"github.com/tierlog/tierlog/tiering"
-)
-
-const (
-	// maxLoadWait is how long a description waits for partitions that have yet
-	// to be restored. Those that miss it show as not loaded.
-	maxLoadWait = 2 * time.Second
-	// maxParallelLoads bounds the partitions that it waits for at once.
-	maxParallelLoads = 16
 )
 
 func (c *call) listTopics() error {
-	return reply(c.w, http.StatusOK, api.Topics{Topics: c.visibleTopics(time.Now())})
+	topics := c.visibleTopics()
+	figures := c.figures(c.r.Context(), placesOf(topics...), false)
+	return reply(c.w, http.StatusOK, api.Topics{Topics: c.describeTopics(topics, figures)})
 }
 
-func (c *call) visibleTopics(now time.Time) []api.Topic {
-	topics := []api.Topic{}
+func (c *call) visibleTopics() (topics []*engine.Topic) {
 	for _, topic := range c.engine.Topics() {
 		if c.user.SeesTopic(topic.Name) {
-			topics = append(topics, summarizeTopic(topic, now))
+			topics = append(topics, topic)
 		}
 	}
 	return topics
@@ -125,73 +113,11 @@ func (c *call) deleteTopic() error {
 	return nil
 }
 
-func (c *call) trim() error {
-	log, _, err := c.partition(auth.Admin)
-	if err != nil {
-		return err
-	}
-	if c.r.PathValue("topic") == engine.OffsetsTopic {
-		return api.Errorf(api.Forbidden, "%s cannot be trimmed; delete a group instead", engine.OffsetsTopic)
-	}
-	to, err := parsePosition("to", c.query.Get("to"))
-	if err != nil {
-		return err
-	}
-	ctx, cancel := c.bounded()
-	defer cancel()
-	offset, _, err := locate(ctx, log, to)
-	if err != nil {
-		return err
-	}
-	start, err := log.Trim(ctx, offset)
-	if err != nil {
-		return err
-	}
-	return reply(c.w, http.StatusOK, api.Trimmed{Start: start})
-}
-
 func (c *call) replyTopic(status int, topic *engine.Topic) error {
-	load(c.r.Context(), topic.Partitions)
-	described := summarizeTopic(topic, time.Now())
+	figures := c.figures(c.r.Context(), placesOf(topic), true)
+	described := c.describeTopics([]*engine.Topic{topic}, figures)[0]
 	for _, v := range topic.Settings.Describe(topic.Overrides) {
 		described.Settings = append(described.Settings, api.Setting{Name: v.Name, Value: v.Value, Overridden: v.Overridden, Doc: v.Doc})
 	}
 	return reply(c.w, status, described)
-}
-
-// load gives partitions maxLoadWait to become readable.
-func load(ctx context.Context, logs []*tiering.Log) {
-	ctx, cancel := context.WithTimeout(ctx, maxLoadWait)
-	defer cancel()
-	var loads errgroup.Group
-	loads.SetLimit(maxParallelLoads)
-	for _, log := range logs {
-		if ctx.Err() == nil && !log.Status().Loaded {
-			loads.Go(func() error {
-				_, err := log.Bounds(ctx)
-				return err
-			})
-		}
-	}
-	_ = loads.Wait() // a failure shows in the partition's status
-}
-
-func summarizeTopic(topic *engine.Topic, now time.Time) api.Topic {
-	summary := api.Topic{
-		Name: topic.Name, ID: topic.ID.String(), Durability: topic.Settings.Durability.String(),
-		Declared: topic.Declared, Internal: topic.Internal,
-		Partitions: make([]api.Partition, len(topic.Partitions)),
-	}
-	for n, log := range topic.Partitions {
-		s := log.Status()
-		summary.Partitions[n] = api.Partition{
-			Partition: int32(n), Loaded: s.Loaded,
-			Start: s.Start, LocalStart: s.LocalStart, Tiered: s.Tiered, Shipped: s.Shipped, End: s.End,
-			LocalBytes: s.LocalBytes, RemoteBytes: s.RemoteBytes, RemoteSegments: s.RemoteSegments,
-			UnshippedBytes: s.UnshippedBytes, UploadLagMs: millisSince(s.UnshippedSince, now),
-			AppendedRecords: s.AppendedRecords, AppendedBytes: s.AppendedBytes, ReadBytes: s.ReadBytes,
-			Error: errorText(s.Err),
-		}
-	}
-	return summary
 }
