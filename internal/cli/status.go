@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -49,6 +50,12 @@ func describeStatus(w io.Writer, s api.Status) {
 		role += fmt.Sprintf(" in slot %d", *s.Slot)
 	}
 	bucket := "has every record"
+	if c := s.Cluster; c != nil {
+		role = fmt.Sprintf("node %d", c.Node)
+		if c.Leaderless > 0 || slices.ContainsFunc(c.Members, func(m api.Member) bool { return m.Vitals == nil }) {
+			bucket = "has every record of the leaders that answer"
+		}
+	}
 	if s.UploadLagMs > 0 {
 		bucket = "is " + formatMillis(s.UploadLagMs) + " behind"
 	}
@@ -58,6 +65,11 @@ func describeStatus(w io.Writer, s api.Status) {
 	fmt.Fprintf(w, "server\t%s, %s, up %s\n", s.Version, role, formatMillis(s.Now.Sub(s.StartedAt).Milliseconds()))
 	fmt.Fprintf(w, "bucket\t%s %s\n", s.Bucket.URL, bucket)
 	fmt.Fprintf(w, "disk\t%s of %s, %s of it cache\n", formatBytes(s.Disk.Bytes), formatBytes(s.Disk.Limit), formatBytes(s.Cache.Bytes))
+	if s.Cluster != nil {
+		summarizeCluster(w, *s.Cluster)
+		fmt.Fprintln(w)
+		describeMembers(w, s.Cluster.Members)
+	}
 	if len(s.Topics) > 0 {
 		fmt.Fprintln(w)
 		describePartitions(w, s.Topics...)
@@ -72,10 +84,17 @@ func describeStatus(w io.Writer, s api.Status) {
 }
 
 func describePartitions(w io.Writer, topics ...api.Topic) {
-	fmt.Fprintln(w, "PARTITION\tBUCKET ONLY\tBOTH\tLOCAL ONLY\tON DISK\tIN SEGMENT OBJECTS\tNOT IN BUCKET")
+	fmt.Fprint(w, "PARTITION\t")
+	if topics[0].Partitions[0].Replication != nil {
+		fmt.Fprint(w, "LEADER\tEPOCH\tREPLICAS\tIN SYNC\t")
+	}
+	fmt.Fprintln(w, "BUCKET ONLY\tBOTH\tLOCAL ONLY\tON DISK\tIN SEGMENT OBJECTS\tNOT IN BUCKET")
 	for _, topic := range topics {
 		for _, p := range topic.Partitions {
 			fmt.Fprintf(w, "%s-%d\t", topic.Name, p.Partition)
+			if p.Replication != nil {
+				fmt.Fprintf(w, "%s\t", formatReplication(*p.Replication))
+			}
 			if !p.Loaded {
 				fmt.Fprintf(w, "not loaded\t\t\t\t\t\t%s\n", p.Error)
 				continue

@@ -1,6 +1,7 @@
 // Polls the status, and hands it to the parts of the page.
 
 import { getStatus } from "./api.js";
+import { clusterProblems, showCluster } from "./cluster.js";
 import { byId, setProblem, setText } from "./dom.js";
 import { duration, plural } from "./format.js";
 import { showPartitions } from "./partitions.js";
@@ -20,8 +21,11 @@ function flatten(status, last) {
     for (const p of topic.partitions) {
       const id = `${topic.name}/${p.partition}`;
       const before = last?.partitions.get(id);
-      const base = (counter) => (before?.topic.id === topic.id ? before[counter] : 0);
-      const rate = (counter) => (comparable ? (p[counter] - base(counter)) / seconds : 0);
+      // Counters start again with each life of a topic, and with each leader.
+      const continued = before?.topic.id === topic.id && before.replication?.epoch === p.replication?.epoch;
+      // A leader that did not answer gave no counters to compare.
+      const measured = comparable && p.loaded && !(continued && p.replication && !before.loaded);
+      const rate = (counter) => (measured ? (p[counter] - (continued ? before[counter] : 0)) / seconds : 0);
       partitions.set(id, {
         ...p, id, topic, groups: [],
         recordRate: rate("appended_records"), appendRate: rate("appended_bytes"), readRate: rate("read_bytes"),
@@ -30,7 +34,7 @@ function flatten(status, last) {
   }
   for (const group of status.groups) {
     for (const { topic, partition, offset, lag } of group.offsets) {
-      partitions.get(`${topic}/${partition}`)?.groups.push({ name: group.name, offset, lag: lag ?? 0 });
+      partitions.get(`${topic}/${partition}`)?.groups.push({ name: group.name, offset, lag });
     }
   }
   return { status, partitions, hasRates: comparable };
@@ -45,6 +49,7 @@ function showHealth(label, problems) {
 function show({ status, partitions, hasRates }) {
   let role = status.epoch > 0 ? `writer at epoch ${status.epoch}` : "writer without a lease";
   if (status.read_only) role = "read replica";
+  if (status.cluster) role = `node ${status.cluster.node}`;
   if (status.slot !== undefined) role += ` in slot ${status.slot}`;
   const uptime = duration(Date.parse(status.now) - Date.parse(status.started_at));
   setText(byId("identity"), `${role} · up ${uptime} · ${status.version}`);
@@ -52,12 +57,13 @@ function show({ status, partitions, hasRates }) {
   const all = [...partitions.values()];
   const failing = all.filter((p) => p.error);
   const problems = [
-    status.bucket.error && `The bucket fails: ${status.bucket.error}`,
-    failing.length > 0 && `Background work fails in ${plural(failing.length, "partition")}, such as ${failing[0].id}.`,
+    ...(status.cluster ? clusterProblems(status.cluster) : [status.bucket.error && `The bucket fails: ${status.bucket.error}`]),
+    failing.length > 0 && `${status.cluster ? "There are failures" : "Background work fails"} in ${plural(failing.length, "partition")}, such as ${failing[0].id}.`,
     status.groups_error && `Some groups are not shown: ${status.groups_error}`,
   ].filter(Boolean);
   showHealth(problems.length > 0 ? "Needs attention" : "Healthy", problems);
   showSummary(status, all, hasRates);
+  showCluster(status.cluster);
   showPartitions(all);
 }
 

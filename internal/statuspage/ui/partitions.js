@@ -17,14 +17,16 @@ const orders = {
   name: (p) => (p.topic.internal ? 0 : 1),
   size: (p) => Math.max(p.remote_bytes, p.local_bytes),
   upload: (p) => p.upload_lag_ms,
-  group: (p) => p.groups.reduce((most, g) => Math.max(most, g.lag), -1),
+  group: (p) => p.groups.reduce((most, g) => Math.max(most, g.lag ?? 0), -1),
+  replicas: ({ replication: r }) => (r?.leader < 0 ? 2 : Number(r?.under_replicated ?? 0)),
 };
 
 const clamp = (n, low, high) => Math.min(Math.max(n, low), high);
 
 class Row {
-  name = element("button", "");
+  name = Object.assign(element("button", ""), { title: "Browse the records" });
   durability = element("small", "");
+  replicas = element("small", "");
   parts = tiers.map(([tier]) => element("div", tier));
   pins = element("div", "");
   start = element("small", "");
@@ -34,7 +36,7 @@ class Row {
   lag = element("span", "");
   laggard = element("small", "");
   node = element("tr", "",
-    element("td", "", this.name, this.durability),
+    element("td", "", this.name, this.durability, this.replicas),
     element("td", "",
       element("div", "track", element("div", "bar", ...this.parts), this.pins),
       element("div", "ends", this.start, this.end), this.problem),
@@ -43,7 +45,6 @@ class Row {
 
   show(p) {
     setText(this.name, p.id);
-    this.name.title = "Browse the records";
     this.name.onclick = () => browse(p.topic.name, p.partition);
     setText(this.durability, `${p.topic.durability} durability`);
     setText(this.start, p.loaded ? count(p.start) : "not loaded yet");
@@ -54,8 +55,17 @@ class Row {
       p.appendRate && `${bytes(p.appendRate)}/s`, p.upload_lag_ms && duration(p.upload_lag_ms),
     ];
     figures.forEach((text, i) => setText(this.figures[i], text || "–"));
+    this.showReplicas(p.replication);
     this.showTiers(p);
     this.showGroups(p);
+  }
+
+  showReplicas(r) {
+    this.replicas.hidden = !r;
+    if (!r) return;
+    setText(this.replicas, r.leader < 0 ? "no leader" : `leader ${r.leader} · ${r.in_sync.length} of ${r.replicas.length} in sync`);
+    this.replicas.title = `Epoch ${r.epoch}. Replicas: ${r.replicas.join(", ")}. In sync: ${r.in_sync.join(", ") || "none"}.`;
+    this.replicas.className = r.under_replicated ? "bad" : "";
   }
 
   showTiers({ start, local_start, shipped, end }) {
@@ -70,7 +80,8 @@ class Row {
   }
 
   showGroups({ groups, start, end }) {
-    const shown = groups.toSorted((a, b) => b.lag - a.lag).slice(0, maxPins);
+    // Where the lag is not known, neither is the place on the bar.
+    const shown = groups.filter((g) => g.lag !== undefined).toSorted((a, b) => b.lag - a.lag).slice(0, maxPins);
     while (this.pins.children.length > shown.length) this.pins.lastChild.remove();
     shown.forEach(({ name, offset, lag }, i) => {
       const pin = this.pins.children[i] ?? this.pins.appendChild(element("i", "pin"));

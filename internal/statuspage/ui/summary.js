@@ -23,7 +23,7 @@ function plot(id, value) {
   byId(id).querySelector("polygon").setAttribute("points", `0,30 ${points} 100,30`);
 }
 
-export function showSummary({ upload_lag_ms: lag, disk, cache, bucket }, partitions, hasRates) {
+export function showSummary({ upload_lag_ms: lag, disk, cache, bucket, cluster }, partitions, hasRates) {
   const sum = (field) => partitions.reduce((total, p) => total + p[field], 0);
 
   if (hasRates) {
@@ -35,10 +35,11 @@ export function showSummary({ upload_lag_ms: lag, disk, cache, bucket }, partiti
     plot("reads", sum("readRate"));
   }
   if (lag > 0) fill("upload", duration(lag), `${bytes(sum("unshipped_bytes"))} not in the bucket`);
+  else if (cluster?.leaderless || cluster?.members.some((m) => !m.vitals)) fill("upload", "Unknown", "not every partition has a leader that answers");
   else fill("upload", "None", "the bucket has every record");
   plot("upload", lag);
 
-  fill("disk", bytes(disk.bytes), `of ${bytes(disk.limit)}; ${bytes(cache.bytes)} is cache`);
+  fill("disk", bytes(disk.bytes), `of ${bytes(disk.limit)}${cluster ? " on this node" : ""}; ${bytes(cache.bytes)} is cache`);
   byId("disk").querySelector(".gauge div").style.width = `${(100 * disk.bytes) / disk.limit}%`;
   fill("bucket", bytes(sum("remote_bytes")), `of log in ${plural(sum("remote_segments"), "segment")}`);
   const address = byId("bucket").querySelector("code");
