@@ -31,9 +31,9 @@ type load struct {
 
 // newLoad returns a batch of incompressible records.
 func newLoad(records, size int) load {
-	list := make([]record.Record, records)
+	list, now := make([]record.Record, records), time.Now().UnixMilli()
 	for i := range list {
-		list[i] = record.Record{Value: make([]byte, size), Timestamp: time.Now().UnixMilli()}
+		list[i] = record.Record{Value: make([]byte, size), Timestamp: now}
 		rand.Read(list[i].Value)
 	}
 	batch, err := record.Build(record.None, list)

@@ -5,7 +5,6 @@ import (
 	"os"
 	"regexp"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -115,21 +114,6 @@ func BenchmarkHot(b *testing.B) {
 		produced := inTurn(side(idle), side(kafka))
 		report(b, row{"`kafka-producer-perf-test`, 1 KiB records", "MiB/s", produced[0], kafkaName, produced[1], target{}})
 		report(b, row{"`kafka-consumer-perf-test`", "MiB/s", consumed[idle], kafkaName, consumed[kafka], target{}})
-	})
-}
-
-// requestRate has 64 connections each send one small request at a time.
-func (s *server) requestRate(settings map[string]string, acks int16) float64 {
-	return s.withTopic(settings, func(topic string) float64 {
-		var requests atomic.Int64
-		request, until := single.request(topic, 0, acks), time.Now().Add(1500*time.Millisecond)
-		took := s.together(topic, 64, func(_ int, c *client) (err error) {
-			for ; err == nil && time.Now().Before(until); requests.Add(10) {
-				err = c.produce(request, 10, 1)
-			}
-			return err
-		})
-		return float64(requests.Load()) / took
 	})
 }
 
