@@ -82,12 +82,6 @@ func (n *node) serveHTTP(server *http.Server, key, address string, tlsConfig *tl
 	return listener.Addr(), nil
 }
 
-func (n *node) closeHTTP() {
-	for _, server := range append(n.sideDoors, n.web) {
-		_ = server.Close() // the process is about to end
-	}
-}
-
 func listen(key, address string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", address)
 	switch {

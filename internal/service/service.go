@@ -15,6 +15,8 @@ import (
 
 	"github.com/tierlog/tierlog/internal/auth"
 	"github.com/tierlog/tierlog/internal/buckets"
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/cluster/etcd"
 	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/httpapi"
@@ -23,7 +25,8 @@ import (
 )
 
 // requestShare is the part of stop_timeout that requests in flight get to
-// finish. The rest is for shipping the tail.
+// finish, and in a cluster, before that, the handover of leadership. The rest is
+// for shipping the tail.
 const requestShare = 5
 
 // Options are what a node needs beside its configuration.
@@ -40,11 +43,17 @@ type node struct {
 
 	api *httpapi.Server
 	// web serves api. sideDoors are the probes and the profiler, which stay up through a stop.
-	web       *http.Server
-	sideDoors []*http.Server
-	engine    *engine.Engine
-	kafka     *kafka.Server
-	metrics   *metrics.Metrics
+	web           *http.Server
+	sideDoors     []*http.Server
+	engine        *engine.Engine
+	kafka         *kafka.Server
+	kafkaListener net.Listener
+	metrics       *metrics.Metrics
+
+	// These are nil on a single node. tunnels serves what other nodes forward.
+	etcd    *etcd.Store
+	cluster *cluster.Node
+	tunnels *http.Server
 
 	// fail stops the node because a listener has failed.
 	fail context.CancelCauseFunc
@@ -67,7 +76,7 @@ func Run(ctx context.Context, c config.Config, o Options) error {
 	if err := n.loadCredentials(); err != nil {
 		return err
 	}
-	defer n.closeHTTP()
+	defer n.release()
 	httpAddress, err := n.startHTTP()
 	if err != nil {
 		return err
@@ -78,13 +87,13 @@ func Run(ctx context.Context, c config.Config, o Options) error {
 		}
 		return err
 	}
-	stopSampling := n.metrics.Watch(n.engine)
+	stopSampling := n.metrics.Watch(n.engine, n.cluster, n.api.CoordinatedGroups)
 	defer stopSampling()
 	kafkaAddress, err := n.startKafka()
 	if err != nil {
 		return errors.Join(err, n.stop())
 	}
-	n.api.Ready(n.engine, n.kafka.Groups(), nil)
+	n.api.Ready(n.engine, n.kafka.Groups(), n.cluster)
 	n.Logger.Info("ready", "kafka", kafkaAddress.String(), "http", httpAddress.String(), "took", time.Since(began).Round(time.Millisecond))
 
 	select {
@@ -141,7 +150,12 @@ func (n *node) openEngine(ctx context.Context) error {
 		return err
 	}
 	options.Observer = n.metrics.Observer
-	if n.engine, err = engine.Open(ctx, options); err != nil {
+	if n.config.Cluster.Enabled() {
+		err = n.join(ctx, options)
+	} else {
+		n.engine, err = engine.Open(ctx, options)
+	}
+	if err != nil {
 		return err
 	}
 	if dir := sharesDiskWithBucket(n.config); dir != "" {
@@ -151,33 +165,48 @@ func (n *node) openEngine(ctx context.Context) error {
 	return nil
 }
 
+func (n *node) bindKafka() (err error) {
+	if n.kafkaListener == nil {
+		n.kafkaListener, err = listen("listen.kafka", n.config.Listen.Kafka)
+	}
+	return err
+}
+
 // startKafka binds only once the engine is open, so that a standby refuses
 // connections and does not leave them hanging.
 func (n *node) startKafka() (net.Addr, error) {
-	listener, err := listen("listen.kafka", n.config.Listen.Kafka)
-	if err != nil {
+	if err := n.bindKafka(); err != nil {
 		return nil, err
 	}
 	limits := n.config.Limits
 	n.kafka = kafka.NewServer(kafka.Options{
-		Engine: n.engine, Auth: n.auth, TLS: n.tls, Advertise: n.config.Listen.Advertise, Logger: n.Logger,
+		Engine: n.engine, Cluster: n.cluster, Auth: n.auth, TLS: n.tls, Advertise: n.config.Listen.Advertise, Logger: n.Logger,
 		MaxConnections: limits.Connections, MaxInFlightBytes: limits.InFlightBytes,
 		MaxRequestBytes: limits.RequestBytes, IdleTimeout: limits.IdleTimeout,
 	})
 	go func() {
-		if err := n.kafka.Serve(listener); err != nil {
+		if err := n.kafka.Serve(n.kafkaListener); err != nil {
 			n.fail(listenerError{fmt.Errorf("listen.kafka: %w", err)})
 		}
 	}()
-	return listener.Addr(), nil
+	return n.kafkaListener.Addr(), nil
 }
 
-// stop lets requests finish, then ships the tail and releases the lease. A
-// request that outlasts its share of the time is failed by the closing engine.
+// stop hands leadership over while clients can still ask where it went, lets
+// requests finish, then ships the tail and releases the lease. A request that
+// outlasts its share of the time is failed by the closing engine.
 func (n *node) stop() error {
 	n.Logger.Info("stopping", "timeout", n.config.StopTimeout)
 	ctx, cancel := context.WithTimeout(context.Background(), n.config.StopTimeout)
 	defer cancel()
+
+	closeEngine := n.engine.Close
+	if n.cluster != nil {
+		handover, handedOver := context.WithTimeout(ctx, n.config.StopTimeout/requestShare)
+		n.cluster.Leave(handover)
+		handedOver()
+		closeEngine = n.cluster.Close
+	}
 
 	requests, finished := context.WithTimeout(ctx, n.config.StopTimeout/requestShare)
 	defer finished()
@@ -187,15 +216,34 @@ func (n *node) stop() error {
 		if n.kafka != nil {
 			listeners.Go(n.kafka.Close)
 		}
-		_ = n.web.Shutdown(requests) // closeHTTP ends what this gives up on
+		if n.tunnels != nil {
+			listeners.Go(func() { _ = n.tunnels.Shutdown(requests) })
+		}
+		_ = n.web.Shutdown(requests) // release ends what this gives up on
 		listeners.Wait()
 		finished()
 	}()
 	<-requests.Done()
 
-	if err := n.engine.Close(ctx); err != nil {
+	if err := closeEngine(ctx); err != nil {
 		return fmt.Errorf("the stop was not clean: %w", err)
 	}
 	n.Logger.Info("stopped")
 	return nil
+}
+
+// release closes whatever a stop, or a start that failed, has left open. Errors
+// do not matter, as the process is about to end.
+func (n *node) release() {
+	for _, server := range append(n.sideDoors, n.web, n.tunnels) {
+		if server != nil {
+			_ = server.Close()
+		}
+	}
+	if n.kafkaListener != nil {
+		_ = n.kafkaListener.Close()
+	}
+	if n.etcd != nil {
+		n.etcd.Close()
+	}
 }
