@@ -183,6 +183,14 @@ func (l *Log) SetLogStart(offset int64) error {
 	return l.commit(func(c *checkpoint) { c.LogStart = max(c.LogStart, offset) })
 }
 
+// LowerLogStart durably lowers the log start, for a log that is about to be cut back below it.
+func (l *Log) LowerLogStart(offset int64) error {
+	if offset >= l.logStart.Load() {
+		return nil
+	}
+	return l.commit(func(c *checkpoint) { c.LogStart = min(c.LogStart, offset) })
+}
+
 // Close syncs the log and saves a checkpoint. Spans stay readable until they are released.
 func (l *Log) Close() error {
 	l.evictMu.Lock()

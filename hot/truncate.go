@@ -101,10 +101,9 @@ func (l *Log) Reset(offset int64, epochs record.Epochs, producers []byte) error 
 	return l.replace(remainder{end: offset, epochs: slices.Clone(epochs), producers: ps})
 }
 
-// replace makes the log what rest describes, followed by an empty segment, and
-// lowers a log start that would lie beyond it. A file that is cut never grows
-// again, so a span taken earlier cannot come to hold other records.
-// The caller holds evictMu and writeMu.
+// replace makes the log what rest describes, followed by an empty segment. A
+// file that is cut never grows again, so a span taken earlier cannot come to
+// hold other records. The caller holds evictMu and writeMu.
 func (l *Log) replace(rest remainder) error {
 	now := time.Now().UnixMilli()
 	fresh := l.newSegment(rest.end, emptySummary(rest.end, now), index.State{})
@@ -128,7 +127,6 @@ func (l *Log) replace(rest remainder) error {
 	l.flushing = true
 	c := l.capture()
 	c.Cut, c.LostEnd, c.Epochs, c.Producers = true, 0, epochsBelow(rest.epochs, rest.end), fresh.snapshot
-	c.LogStart = min(c.LogStart, rest.end)
 	c.describe(list)
 	l.mu.Unlock()
 
@@ -157,7 +155,6 @@ func (l *Log) switchTo(c *checkpoint, list []*segment, rest remainder) error {
 	l.epochs, l.producers, l.lostEnd, l.recent = c.Epochs, rest.producers, 0, l.recent[:0]
 	l.setSegments(list)
 	l.synced.Store(rest.end)
-	l.logStart.Store(c.LogStart)
 	l.mu.Unlock()
 	for _, s := range old {
 		l.closeSegment(s)

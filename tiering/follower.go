@@ -48,7 +48,10 @@ func (f *follower) Align(h replication.History) error {
 	keep, restart := h.Align(local.Epochs(), b.End)
 	if keep < b.End {
 		l.logger().Warn("records that the leader lacks were set aside", "from", keep, "to", b.End, "into", l.asideDir)
-		err = local.Truncate(keep)
+		// A log start from the history that is cut off would hide the leader's records.
+		if err = local.LowerLogStart(keep); err == nil {
+			err = local.Truncate(keep)
+		}
 		l.m.disk.aside.Add(b.Bytes - local.Bounds().Bytes)
 		l.exposed.Store(min(l.exposed.Load(), keep))
 	}

@@ -163,11 +163,16 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 	}
 	// Records beyond the bucket's end stay only if no other writer has shown readers a log without them.
 	if agreed := h.agreedEnd(local); agreed < b.End && (!ours || agreed < h.end) {
+		if l.leader != nil {
+			err = local.LowerLogStart(agreed)
+		}
 		if agreed == h.logStart {
 			agreed = b.Start // where they parted is no longer known
 		}
 		l.logger().Warn("records that diverged from the bucket were set aside", "from", agreed, "to", b.End, "into", l.asideDir)
-		err = local.Truncate(agreed)
+		if err == nil {
+			err = local.Truncate(agreed)
+		}
 		l.m.disk.aside.Add(b.Bytes - local.Bounds().Bytes)
 	}
 	l.m.disk.setIdle(l.dir, 0)

@@ -26,7 +26,7 @@ func TestOnlyTheLeaderServes(t *testing.T) {
 		}
 		for id := range int32(4) {
 			if leads[id] != 2 {
-				t.Errorf("node %d leads %d of 8 partitions", id, leads[id])
+				r.t.Errorf("node %d leads %d of 8 partitions", id, leads[id])
 			}
 			if id != r.leader() {
 				r.refused(r.send(r.engine(id), "astray", true), tiering.ErrNotLeader)
@@ -89,7 +89,7 @@ func TestTooFewReplicasRefuseAcksAll(t *testing.T) {
 
 		// The bucket stands in for the second replica.
 		r.appendTo(r.engine(leader), 3, false)
-		r.must(r.engine(leader).Flush(t.Context()))
+		r.must(r.engine(leader).Flush(r.t.Context()))
 		r.expect()
 
 		// The first follower lacks acknowledged records, so the partition waits for the second.
@@ -97,7 +97,7 @@ func TestTooFewReplicasRefuseAcksAll(t *testing.T) {
 		r.Start(followers[0])
 		time.Sleep(time.Minute)
 		if r.leader() != replication.NoNode {
-			t.Fatalf("node %d leads", r.leader())
+			r.t.Fatalf("node %d leads", r.leader())
 		}
 		r.Start(followers[1])
 		r.AwaitInSync()
@@ -111,7 +111,7 @@ func TestAnUncleanElectionGoesOnFromTheBucket(t *testing.T) {
 		r.Kill(followers[0])
 		r.AwaitInSync()
 		r.append(5)
-		r.must(r.engine(leader).Flush(t.Context()))
+		r.must(r.engine(leader).Flush(r.t.Context()))
 		r.must(r.send(r.engine(leader), "lost", true))
 		r.Kill(leader)
 		r.Kill(followers[1])
@@ -123,7 +123,7 @@ func TestAnUncleanElectionGoesOnFromTheBucket(t *testing.T) {
 		r.append(1)
 		r.expect()
 		if aside, err := r.Disk(leader).List("/data/set-aside/events-0"); len(aside) != 1 {
-			t.Errorf("the old leader set aside %v: %v", aside, err)
+			r.t.Errorf("the old leader set aside %v: %v", aside, err)
 		}
 	})
 }
@@ -153,7 +153,7 @@ func TestAMovedPartitionCopiesOnlyWhatIsNotInSegments(t *testing.T) {
 		for id := range int32(4) {
 			s := r.topic(id).Partitions[0].Status()
 			if _, err := r.Disk(id).List("/data/events-0"); (err == nil) != (id >= 2) || s.LocalBytes > 2<<10 {
-				t.Errorf("node %d holds %d bytes: %v", id, s.LocalBytes, err)
+				r.t.Errorf("node %d holds %d bytes: %v", id, s.LocalBytes, err)
 			}
 		}
 		r.append(20)
@@ -165,12 +165,12 @@ func TestAnOldLeadersTailIsDeleted(t *testing.T) {
 	inCluster(t, 3, nil, func(r *rig) {
 		old, next := r.leader(), r.followers()[0]
 		r.append(5)
-		r.must(r.engine(old).Flush(t.Context()))
+		r.must(r.engine(old).Flush(r.t.Context()))
 		r.moveTo(append([]int32{next, old}, r.followers()[1])...)
 		r.change(replication.Assignment.ElectPreferred)
 		time.Sleep(time.Minute)
 		if left := r.keys(fmt.Sprintf("tail/%d-", old)); len(left) > 0 {
-			t.Errorf("the old leader keeps %v", left)
+			r.t.Errorf("the old leader keeps %v", left)
 		}
 		for id := range int32(3) {
 			r.Wipe(id)
@@ -189,7 +189,7 @@ func TestANodeWhoseTailWasSealedOpensAnother(t *testing.T) {
 		r.Bucket.Set(fmt.Sprintf("tail/0-1/%020d", len(keys)), []byte("TLTL\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x00"))
 		r.append(3)
 		if len(r.keys("tail/0-2/")) == 0 {
-			t.Fatalf("the tails are %v", r.keys("tail/"))
+			r.t.Fatalf("the tails are %v", r.keys("tail/"))
 		}
 		r.Wipe(0)
 		r.Wipe(1)
@@ -208,7 +208,7 @@ func TestLosingEtcdAloneLosesNothing(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		r.AwaitInSync()
 		if after := r.assignment(); after.Epoch <= before.Epoch {
-			t.Errorf("the epoch went from %d to %d", before.Epoch, after.Epoch)
+			r.t.Errorf("the epoch went from %d to %d", before.Epoch, after.Epoch)
 		}
 		r.append(3)
 		r.expect()
@@ -227,7 +227,7 @@ func TestWritesGoOnWithoutEtcd(t *testing.T) {
 		r.Etcd.Start()
 		r.AwaitInSync()
 		if after := r.assignment(); !after.Equal(before) {
-			t.Errorf("the assignment went from %+v to %+v", before, after)
+			r.t.Errorf("the assignment went from %+v to %+v", before, after)
 		}
 	})
 }
@@ -235,14 +235,14 @@ func TestWritesGoOnWithoutEtcd(t *testing.T) {
 func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 	inCluster(t, 0, nil, func(r *rig) {
 		alone := engine.Options{DataDirs: []string{"/data"}, FS: r.Disk(0), Bucket: r.Bucket.Connect(nil), DiskBytes: 1 << 30}
-		single, err := engine.Open(t.Context(), alone)
+		single, err := engine.Open(r.t.Context(), alone)
 		r.must(err)
 		_, err = single.CreateTopic(topicName, smallSegments, false)
 		r.must(err)
 		r.appendTo(single, 30, true)
-		r.must(single.Offsets().Commit(t.Context(), "readers", engine.Commit{Topic: topicName, Offset: 7, Epoch: -1}))
+		r.must(single.Offsets().Commit(r.t.Context(), "readers", engine.Commit{Topic: topicName, Offset: 7, Epoch: -1}))
 		r.refused(r.Join(1), manifest.ErrNotReleased)
-		r.must(single.Close(t.Context()))
+		r.must(single.Close(r.t.Context()))
 
 		for id := range int32(3) {
 			r.Start(id)
@@ -255,7 +255,7 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 		r.expectCommit("readers", 7)
 
 		alone.FS = r.Disk(0)
-		_, err = engine.Open(t.Context(), alone)
+		_, err = engine.Open(r.t.Context(), alone)
 		r.refused(err, manifest.ErrShared)
 	})
 }
@@ -282,10 +282,10 @@ func TestOffsetsFailOverWithTheirCoordinator(t *testing.T) {
 		r.AwaitInSync()
 		for i := range 6 {
 			group := fmt.Sprint("group", i)
-			r.must(r.coordinator(group).Commit(t.Context(), group, engine.Commit{Topic: topicName, Offset: int64(i + 1), Epoch: -1}))
+			r.must(r.coordinator(group).Commit(r.t.Context(), group, engine.Commit{Topic: topicName, Offset: int64(i + 1), Epoch: -1}))
 			node, _, err := r.engine(0).Offsets().Coordinator(group)
 			r.must(err)
-			_, err = r.engine((node+1)%3).Offsets().Fetch(t.Context(), group)
+			_, err = r.engine((node+1)%3).Offsets().Fetch(r.t.Context(), group)
 			r.refused(err, engine.ErrNotCoordinator)
 		}
 		r.Wipe(r.leader())
@@ -305,17 +305,17 @@ func TestADeletedTopicLeavesEveryNodeAndTheBucket(t *testing.T) {
 		time.Sleep(time.Minute)
 		for id := range int32(3) {
 			if _, err := r.Disk(id).List("/data/events-0"); err == nil {
-				t.Errorf("node %d keeps the directory", id)
+				r.t.Errorf("node %d keeps the directory", id)
 			}
 		}
 		if left := slices.Concat(r.keys("topics/"), r.keys("tail/")); len(left) != 1 {
-			t.Errorf("the bucket keeps %v, not just a tombstone", left)
+			r.t.Errorf("the bucket keeps %v, not just a tombstone", left)
 		}
-		entries, _, err := r.Etcd.Connect(nil).Load(t.Context())
+		entries, _, err := r.Etcd.Connect(nil).Load(r.t.Context())
 		r.must(err)
 		for _, e := range entries {
 			if strings.HasPrefix(e.Key, "partitions/") {
-				t.Errorf("etcd keeps %s", e.Key)
+				r.t.Errorf("etcd keeps %s", e.Key)
 			}
 		}
 	})
@@ -327,7 +327,7 @@ func TestOnlyAMemberIsTakenForAReplica(t *testing.T) {
 		m, _ := r.engine(0).Members().Find(1)
 		hello, err := binary.Append([]byte("TLP1\x01\x00\x00\x00\x00"), binary.BigEndian, m.Replica)
 		r.must(err)
-		conn, err := r.Network.Dial(t.Context(), "node0:9093")
+		conn, err := r.Network.Dial(r.t.Context(), "node0:9093")
 		r.must(err)
 		_, err = conn.Write(append(hello, m.Proof...))
 		r.must(err)
