@@ -39,16 +39,15 @@ type History struct {
 // Align says what a follower does with a log that has these epochs and ends at
 // end: it keeps what lies below keep, and with restart begins afresh at Restart.
 func (h History) Align(epochs record.Epochs, end int64) (keep int64, restart bool) {
-	// Logs that share a record agree on all that is retained below it. They may
-	// differ on offsets that had expired when an earlier leader aligned them.
+	// Logs that share a record agree on all that is retained below it.
 	end = min(end, h.End)
 	if keep = epochs.Diverge(h.Epochs, h.Restart, end); keep > h.Restart {
 		return keep, false
 	}
+	// The leader may have forgotten the epochs of expired offsets. What it cannot
+	// vouch for must go, or a follower would bring it back if it came to lead.
 	keep = epochs.Diverge(h.Epochs, 0, end)
-	// The leader has forgotten the epochs of expired offsets, where the logs may also have parted.
-	next := h.Epochs.At(keep)
-	return keep, keep < h.Restart || next >= 0 && epochs.At(keep-1) > next
+	return keep, keep < h.Restart || keep > 0 && h.Epochs.At(keep-1) < 0
 }
 
 // Leading is the log of a leader, as the cluster sees it.

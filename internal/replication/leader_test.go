@@ -168,6 +168,7 @@ func TestAlign(t *testing.T) {
 		{"level with them", History{Epochs: epochs(1, 0), End: 30, Restart: 20}, epochs(1, 0), 20, 20, false},
 		{"parted below them", History{Epochs: epochs(1, 0, 2, 10), End: 30, Restart: 20}, epochs(1, 0), 25, 10, true},
 		{"parted among expired offsets", History{Epochs: epochs(1, 20, 3, 25), End: 30, Restart: 20}, epochs(1, 0, 2, 15), 22, 20, true},
+		{"may have parted there", History{Epochs: epochs(3, 20), End: 30, Restart: 20}, epochs(1, 0), 22, 20, true},
 		{"parted there, and met again", History{Epochs: epochs(1, 0, 3, 20), End: 30, Restart: 20}, epochs(1, 0, 2, 15, 3, 20), 28, 28, false},
 	} {
 		if keep, restart := c.leader.Align(c.follower, c.end); keep != c.keep || restart != c.restart {
