@@ -191,12 +191,17 @@ func TestANodeWhoseTailWasSealedOpensAnother(t *testing.T) {
 		if len(r.keys("tail/0-2/")) == 0 {
 			r.t.Fatalf("the tails are %v", r.keys("tail/"))
 		}
-		r.Wipe(0)
+		r.Kill(0)
 		r.Wipe(1)
 		r.Etcd.Wipe()
 		r.Start(1)
 		time.Sleep(time.Minute) // it waits for the last leader, and then restores the partition itself
 		r.expect()
+		r.Start(0)
+		r.AwaitInSync()
+		if aside, err := r.Disk(0).List("/data/set-aside/events-0"); len(aside) != 1 {
+			r.t.Errorf("the last leader set aside %v: %v", aside, err)
+		}
 	})
 }
 

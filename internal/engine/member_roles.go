@@ -86,7 +86,14 @@ func (m *member) cast(topics []*Topic, place func() string) {
 	}
 	var errs []error
 	for _, p := range leftOver {
-		errs = append(errs, e.discard(p.t.dataDirs[p.n], partitionName(p.t.Name, p.n)))
+		dataDir, name := p.t.dataDirs[p.n], partitionName(p.t.Name, p.n)
+		if slices.Contains(p.t.assignments[p.n].Absent, m.self.Node) {
+			if err := e.disks.setAside(dataDir, name, "a partition that went on without this node"); err != nil {
+				errs = append(errs, err)
+				continue
+			}
+		}
+		errs = append(errs, e.discard(dataDir, name))
 		p.t.dataDirs[p.n] = ""
 	}
 	if len(errs) > 0 {

@@ -85,8 +85,17 @@ func (c *Controller) Create(p Policy, epoch int32) (Assignment, bool) {
 // Adopt places a partition that only the bucket knows. The node that led it
 // last leads again if it is a member, since its disk may hold more than the bucket.
 func (c *Controller) Adopt(p Policy, epoch, last int32) Assignment {
-	c.count([]int32{last}, 1)
-	return c.Next(Assignment{Replicas: []int32{last}, Leader: NoNode, Epoch: epoch, Successor: NoNode}, p)
+	a := Assignment{Leader: NoNode, Epoch: epoch, Successor: NoNode}
+	if _, running := c.members.Find(last); !running {
+		c.fill(&a, p.Factor)
+	}
+	if a.Replicas == nil {
+		a.Replicas = []int32{last}
+		c.count(a.Replicas, 1)
+	} else {
+		a.Absent = []int32{last}
+	}
+	return c.Next(a, p)
 }
 
 // Next returns what an assignment should become, which is often what it is.
