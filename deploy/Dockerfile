@@ -10,6 +10,6 @@ COPY ca-certificates.crt /etc/ssl/certs/
 COPY tierlog /usr/local/bin/
 USER 65532:65532
 WORKDIR /var/lib/tierlog
-EXPOSE 9092 8092
+EXPOSE 9092 8092 9093
 ENTRYPOINT ["/usr/local/bin/tierlog"]
 CMD ["serve"]

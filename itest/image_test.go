@@ -1,8 +1,10 @@
 package itest
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -50,6 +52,7 @@ func TestImage(t *testing.T) {
 	}
 	t.Run("killed and replaced", func(t *testing.T) { testImageIsReplaceable(t, image) })
 	t.Run("compose", func(t *testing.T) { testComposeFile(t, image) })
+	t.Run("compose cluster", func(t *testing.T) { testComposeCluster(t, image) })
 }
 
 // testImageIsReplaceable runs the sidecar's own configuration, under the same restrictions.
@@ -101,16 +104,13 @@ func testImageIsReplaceable(t *testing.T, image string) {
 	}
 }
 
-func testComposeFile(t *testing.T, image string) {
-	kafka, web := testbed.FreeAddr(t), testbed.FreeAddr(t)
-	_, kafkaPort, _ := net.SplitHostPort(kafka)
-	_, httpPort, _ := net.SplitHostPort(web)
+// composeProject returns a function that runs Compose on a project, which lasts as long as the test.
+func composeProject(t *testing.T, file string, variables ...string) func(args ...string) string {
 	project := "tierlog-test-" + strings.ToLower(rand.Text())
-	password := rand.Text()
-	env := append(os.Environ(), "TIERLOG_PASSWORD="+password, "IMAGE="+image, "MINIO_IMAGE="+testbed.MinIOImage(t), "KAFKA_PORT="+kafkaPort, "HTTP_PORT="+httpPort)
+	env := slices.Concat(os.Environ(), variables, []string{"MINIO_IMAGE=" + testbed.MinIOImage(t)})
 	compose := func(args ...string) string {
 		t.Helper()
-		cmd := extraTool(t, "docker-compose", append([]string{"--file", deployPath("compose.yaml"), "--project-name", project}, args...)...)
+		cmd := extraTool(t, "docker-compose", append([]string{"--file", deployPath(file), "--project-name", project}, args...)...)
 		cmd.Env = env
 		return testbed.Run(t, cmd)
 	}
@@ -121,6 +121,15 @@ func testComposeFile(t *testing.T, image string) {
 		}
 		compose("down", "--volumes", "--timeout=0")
 	})
+	return compose
+}
+
+func testComposeFile(t *testing.T, image string) {
+	kafka, web := testbed.FreeAddr(t), testbed.FreeAddr(t)
+	_, kafkaPort, _ := net.SplitHostPort(kafka)
+	_, httpPort, _ := net.SplitHostPort(web)
+	password := rand.Text()
+	compose := composeProject(t, "compose.yaml", "TIERLOG_PASSWORD="+password, "IMAGE="+image, "KAFKA_PORT="+kafkaPort, "HTTP_PORT="+httpPort)
 
 	compose("up", "--wait")
 	expectOutput(t, compose("exec", "-T", "tierlog", "tierlog", "config", "check", "--config", "/etc/tierlog/config.yaml"), `is valid`)
@@ -138,6 +147,57 @@ func testComposeFile(t *testing.T, image string) {
 	written := b.append("orders", "composed", 100)
 	compose("up", "--wait", "--no-deps", "--force-recreate", "tierlog")
 	b.expectLog("orders", written)
+}
+
+// buildEtcdImage makes an image that runs like etcd's own, from the testbed's static program.
+func buildEtcdImage(t *testing.T) string {
+	dir := t.TempDir()
+	for name, content := range map[string]string{
+		"etcd":       readText(t, testbed.Program(t, "etcd")),
+		"Dockerfile": "FROM scratch\nCOPY etcd /usr/local/bin/\nCMD [\"/usr/local/bin/etcd\"]\n",
+	} {
+		mustSucceed(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o755))
+	}
+	image := "tierlog-test-etcd:" + strings.ToLower(rand.Text())
+	dockerCLI(t, "build", "--tag", image, dir)
+	t.Cleanup(func() { dockerCLI(t, "rmi", "--force", image) })
+	return image
+}
+
+func testComposeCluster(t *testing.T, image string) {
+	password := rand.Text()
+	variables := []string{"TIERLOG_PASSWORD=" + password, "IMAGE=" + image, "ETCD_IMAGE=" + buildEtcdImage(t)}
+	var kafka [3]string
+	for id := range kafka {
+		kafka[id] = testbed.FreeAddr(t)
+		_, kafkaPort, _ := net.SplitHostPort(kafka[id])
+		_, httpPort, _ := net.SplitHostPort(testbed.FreeAddr(t))
+		variables = append(variables, fmt.Sprintf("KAFKA_PORT_%d=%s", id, kafkaPort), fmt.Sprintf("HTTP_PORT_%d=%s", id, httpPort))
+	}
+	compose := composeProject(t, "compose-cluster.yaml", variables...)
+	compose("up", "--wait")
+
+	b := dialBroker(t, kafka[0], kgo.SASL(plain.Auth{User: "admin", Pass: password}.AsMechanism()))
+	b.createTopic("orders", 3)
+	awaitInSync := func(replicas int) {
+		testbed.Eventually(t, func() error {
+			topics, err := b.admin.ListTopics(patient(t), "orders")
+			for _, p := range topics["orders"].Partitions {
+				if len(p.ISR) != replicas || p.Leader < 0 {
+					return fmt.Errorf("want %d replicas in sync: %+v", replicas, p)
+				}
+			}
+			return cmp.Or(err, topics.Error())
+		})
+	}
+	awaitInSync(3)
+	before := b.append("orders", "three nodes", 100)
+	compose("kill", "tierlog-1")
+	awaitInSync(2)
+	during := b.append("orders", "two nodes", 100)
+	compose("up", "--wait", "--no-deps", "--force-recreate", "tierlog-1")
+	awaitInSync(3)
+	b.expectLog("orders", before, during)
 }
 
 // TestDeployIAMPolicies has MinIO enforce each policy on a session of its own.

@@ -1,5 +1,5 @@
 apiVersion: v2
 name: tierlog
-description: One tierlog node, with a volume as its hot tier and a bucket behind it
+description: A tierlog node or a cluster of them, with volumes as the hot tier and a bucket behind it
 type: application
-version: 0.1.0
+version: 0.2.0
