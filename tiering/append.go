@@ -22,7 +22,7 @@ type Receipt struct {
 
 // Append validates batches and writes them at consecutive offsets, all or none.
 // They are not acknowledged until Await has returned. It may change the batches
-// in place, and keeps none of them.
+// in place, and keeps none of them. After ErrNotLeader nothing was written.
 func (l *Log) Append(ctx context.Context, batches ...record.Batch) (Receipt, error) {
 	r, err := l.append(ctx, batches)
 	if err != nil && (errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDiskFull) || errors.Is(err, ErrNotLeader) || errors.Is(err, ctx.Err())) {
@@ -111,7 +111,7 @@ func (l *Log) changed(at time.Time) error {
 		l.watchers.notify()
 	}
 	if l.m.draining.Load() {
-		return l.closedError()
+		return fmt.Errorf("%s: %w", l.name, ErrClosed)
 	}
 	return nil
 }
