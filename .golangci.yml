@@ -59,11 +59,9 @@ linters:
           deny: [{pkg: github.com/tierlog/tierlog$, desc: the service is built on internal/engine}]
 
         # What only some programs should link.
-        cluster:
-          files: [$all, "!$test", "!${config-path}/internal/cluster/**", "!${config-path}/internal/service/**", "!${config-path}/itest/**"]
-          deny:
-            - {pkg: github.com/tierlog/tierlog/internal/cluster, desc: only internal/service links the cluster}
-            - {pkg: go.etcd.io, desc: only the cluster uses etcd}
+        etcd:
+          files: [$all, "!$test", "!${config-path}/internal/cluster/etcd/**", "!${config-path}/itest/**"]
+          deny: [{pkg: go.etcd.io, desc: only its store uses etcd}]
         aws:
           files: [$all, "!$test", "!${config-path}/remote/awss3/**"]
           deny: [{pkg: github.com/aws, desc: only its driver links an SDK}]
