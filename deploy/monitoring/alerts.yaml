@@ -68,3 +68,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} falls further behind on {{ $labels.topic }}."
+
+      # The rest are for a cluster. A single node serves none of their metrics.
+      - alert: TierlogPartitionsLeaderless
+        expr: max by (job) (tierlog_leaderless_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions have no leader, and can be neither read nor written."
+
+      - alert: TierlogTooFewReplicas
+        expr: tierlog_under_min_in_sync_partitions > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions led by {{ $labels.instance }} are below min.insync.replicas."
+
+      - alert: TierlogUnderReplicated
+        expr: tierlog_under_replicated_partitions > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} partitions led by {{ $labels.instance }} have a replica out of sync."
+
+      - alert: TierlogEtcdUnreachable
+        expr: tierlog_etcd_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is out of touch with etcd, which elections need."

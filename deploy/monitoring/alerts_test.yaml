@@ -21,6 +21,10 @@ tests:
       - {series: 'tierlog_cleaner_lag_bytes{instance="sick"}', values: 9e9x150}
       - {series: 'tierlog_remote_bytes{instance="sick"}', values: 10e9x150}
       - {series: 'tierlog_consumer_lag_records{instance="sick"}', values: 0+1000x150}
+      - {series: 'tierlog_leaderless_partitions{instance="sick"}', values: 1x150}
+      - {series: 'tierlog_under_min_in_sync_partitions{instance="sick"}', values: 1x150}
+      - {series: 'tierlog_under_replicated_partitions{instance="sick"}', values: 1x150}
+      - {series: 'tierlog_etcd_up{instance="sick"}', values: 0x150}
 
       - {series: 'up{job="a",instance="healthy"}', values: 1x150}
       - {series: 'tierlog_ready{job="a",instance="healthy"}', values: 1x150}
@@ -36,6 +40,10 @@ tests:
       - {series: 'tierlog_cleaner_lag_bytes{instance="healthy"}', values: 4e9x150}
       - {series: 'tierlog_remote_bytes{instance="healthy"}', values: 10e9x150}
       - {series: 'tierlog_consumer_lag_records{instance="healthy"}', values: 900000-1000x150}
+      - {series: 'tierlog_leaderless_partitions{job="a",instance="healthy"}', values: 0x150}
+      - {series: 'tierlog_under_min_in_sync_partitions{job="a",instance="healthy"}', values: 0x150}
+      - {series: 'tierlog_under_replicated_partitions{job="a",instance="healthy"}', values: 0x150}
+      - {series: 'tierlog_etcd_up{job="a",instance="healthy"}', values: 1x150}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 140m
@@ -49,3 +57,7 @@ tests:
           - {labels: '{alertname="TierlogSlowFsync",instance="sick"}', value: 1}
           - {labels: '{alertname="TierlogCleanerBehind",instance="sick"}', value: 1}
           - {labels: '{alertname="TierlogConsumerFallingBehind",instance="sick"}', value: 1}
+          - {labels: '{alertname="TierlogPartitionsLeaderless"}', value: 1}
+          - {labels: '{alertname="TierlogTooFewReplicas",instance="sick"}', value: 1}
+          - {labels: '{alertname="TierlogUnderReplicated",instance="sick"}', value: 1}
+          - {labels: '{alertname="TierlogEtcdUnreachable",instance="sick"}', value: 1}

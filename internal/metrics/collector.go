@@ -30,3 +30,10 @@ func gauge(name, help string, labels ...string) family {
 func counter(name, help string, labels ...string) family {
 	return family{prometheus.NewDesc(name, help, labels, nil), prometheus.CounterValue}
 }
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

@@ -3,6 +3,7 @@ package metrics
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -12,7 +13,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/group"
+	"github.com/tierlog/tierlog/internal/httpapi"
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/internal/vfs/memfs"
@@ -50,12 +54,29 @@ func (n *node) start(o engine.Options) {
 	var err error
 	n.Engine, err = engine.Open(n.t.Context(), o)
 	must(n.t, err)
-	stopSampling := n.metrics.Watch(n.Engine)
+	stopSampling := watch(n.metrics, n.Engine, nil)
 	n.stop = func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
 		_ = n.Close(ctx) // some tests leave the bucket down
 		stopSampling()
+	}
+}
+
+// watch takes consumer lag from an HTTP server, as the service does.
+func watch(m *Metrics, e *engine.Engine, node *cluster.Node) (stop func()) {
+	server, groups := httpapi.New(httpapi.Options{}), group.NewCoordinator(e, slog.New(slog.DiscardHandler))
+	server.Ready(e, groups, node)
+	peers := &http.Server{Handler: server.Peers()}
+	if node != nil {
+		go func() { _ = peers.Serve(node.Tunnels()) }() // until it is closed
+	}
+	stopSampling := m.Watch(e, node, server.CoordinatedGroups)
+	return func() {
+		stopSampling()
+		server.Stop()
+		peers.Close()
+		groups.Close()
 	}
 }
 

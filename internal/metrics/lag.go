@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/api"
 )
 
 const (
@@ -30,6 +30,9 @@ var (
 	lagAge      = gauge("tierlog_consumer_lag_age_seconds", "Time since consumer lag was last sampled.")
 )
 
+// Groups describes the groups that this node coordinates, with their lag.
+type Groups func(context.Context) ([]api.Group, error)
+
 type groupLag struct {
 	group, topic string
 	records      int64
@@ -43,12 +46,12 @@ type lagSample struct {
 
 // A lagSampler reads commits apart from scrapes, because they may be in the bucket alone.
 type lagSampler struct {
-	engine *engine.Engine
+	groups Groups
 	latest atomic.Pointer[lagSample]
 }
 
-func newLagSampler(e *engine.Engine) *lagSampler {
-	s := &lagSampler{engine: e}
+func newLagSampler(groups Groups) *lagSampler {
+	s := &lagSampler{groups: groups}
 	s.latest.Store(&lagSample{taken: time.Now()})
 	return s
 }
@@ -79,23 +82,14 @@ func (s *lagSampler) run(ctx context.Context) {
 func (s *lagSampler) sample(ctx context.Context) (*lagSample, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxLagWait)
 	defer cancel()
-	groups, err := s.engine.Offsets().Groups(ctx)
+	groups, err := s.groups(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var lags []groupLag
 	for _, group := range groups {
-		commits, err := s.engine.Offsets().Fetch(ctx, group)
-		if err != nil {
-			return nil, err
-		}
-		label, byTopic := groupLabel(group), map[string]int64{}
-		for _, commit := range commits {
-			if records, known := s.lag(commit); known {
-				byTopic[commit.Topic] += records
-			}
-		}
-		for topic, records := range byTopic {
+		label := groupLabel(group.Name)
+		for topic, records := range lagByTopic(group) {
 			lags = append(lags, groupLag{label, topic, records})
 		}
 	}
@@ -106,17 +100,21 @@ func (s *lagSampler) sample(ctx context.Context) (*lagSample, error) {
 	return &lagSample{taken: time.Now(), lags: slices.Clone(lags[:kept]), omitted: len(lags) - kept}, nil
 }
 
-func (s *lagSampler) lag(commit engine.Commit) (records int64, known bool) {
-	topic, err := s.engine.Topic(commit.Topic)
-	if err != nil {
-		return 0, false
+// lagByTopic leaves out a topic unless the lag of each of its commits is known:
+// a partial sum would pass for a group that has caught up.
+func lagByTopic(g api.Group) map[string]int64 {
+	sums := map[string]int64{}
+	for _, o := range g.Offsets {
+		if o.Lag != nil {
+			sums[o.Topic] += *o.Lag
+		}
 	}
-	log, err := topic.Partition(commit.Partition)
-	if err != nil {
-		return 0, false
+	for _, o := range g.Offsets {
+		if o.Lag == nil {
+			delete(sums, o.Topic)
+		}
 	}
-	status := log.Status()
-	return max(0, status.End-max(commit.Offset, status.Start)), status.Loaded
+	return sums
 }
 
 // groupLabel returns the name if that is short UTF-8 without an ellipsis. Any

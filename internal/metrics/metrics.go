@@ -4,9 +4,9 @@
 //
 // Latencies and bucket requests are pushed by the engine's observer. The rest
 // is read at each scrape from state that is in memory, so a scrape never waits
-// for the bucket. Consumer lag may need the bucket, and is therefore sampled in
-// the background. The number of series has a bound whatever the number of
-// topics, partitions and groups.
+// for the bucket. Consumer lag may need the bucket or other nodes, and is
+// therefore sampled in the background. The number of series has a bound
+// whatever the number of topics, partitions and groups.
 package metrics
 
 import (
@@ -63,10 +63,14 @@ func New(version string) *Metrics {
 	}
 }
 
-// Watch adds the state of an engine to the metrics. Call it once. The function
-// that it returns ends the background sampling, and waits for that.
-func (m *Metrics) Watch(e *engine.Engine) (stop func()) {
-	lag := newLagSampler(e)
+// Watch adds the state of an engine to the metrics. Call it once. Only a
+// clustered engine needs a cluster. The function that it returns ends the
+// background sampling, and waits for that.
+func (m *Metrics) Watch(e *engine.Engine, cluster Cluster, groups Groups) (stop func()) {
+	if e.Clustered() {
+		m.registry.MustRegister(clusterCollector(e, cluster))
+	}
+	lag := newLagSampler(groups)
 	m.registry.MustRegister(nodeCollector(e), collector(newTopicTable(e).collect), collector(lag.collect))
 	m.ready.Set(1)
 

@@ -202,7 +202,9 @@ func TestGroupSeriesAreBoundedAndValid(t *testing.T) {
 
 func TestShippedFilesNameWhatIsServed(t *testing.T) {
 	var text string
-	withNode(t, engine.Options{}, func(t *testing.T, n *node) {
+	// A member of a cluster serves all that a single node does.
+	withCluster(t, func(t *testing.T, c watchedCluster) {
+		n := c.coordinator(t, "billing")
 		n.create("orders", nil)
 		n.commit("billing", "orders", 0, 0)
 		pass(lagInterval)

@@ -23,16 +23,13 @@ var (
 func nodeCollector(e *engine.Engine) collector {
 	return func(out scrape) {
 		s := e.Status()
-		var lag, failing float64
+		var lag float64
 		if !s.UnshippedSince.IsZero() {
 			lag = time.Since(s.UnshippedSince).Seconds()
 		}
-		if s.BucketErr != nil {
-			failing = 1
-		}
 		out.add(leaseEpoch, float64(s.Epoch))
 		out.add(uploadLag, lag)
-		out.add(bucketFailing, failing)
+		out.add(bucketFailing, oneIf(s.BucketErr != nil))
 		out.add(diskBytes, float64(s.DiskBytes))
 		out.add(diskLimit, float64(s.DiskLimit))
 		out.add(cacheBytes, float64(s.Cache.Bytes))

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/manifest"
+	"github.com/tierlog/tierlog/tiering"
 )
 
 const (
@@ -16,7 +17,7 @@ const (
 
 var (
 	topicCount         = gauge("tierlog_topics", "Topics.")
-	partitionCount     = gauge("tierlog_partitions", "Partitions.", "topic")
+	partitionCount     = gauge("tierlog_partitions", "Partitions that this node leads.", "topic")
 	unloadedPartitions = gauge("tierlog_unloaded_partitions", "Partitions that cannot be read yet, and that the other figures leave out.", "topic")
 	failingPartitions  = gauge("tierlog_failing_partitions", "Partitions whose background work has failed recently.", "topic")
 	localBytes         = gauge("tierlog_local_bytes", "Bytes of segments on the disk.", "topic")
@@ -45,26 +46,32 @@ type totals struct {
 	local, remote, segments, unshipped, dirty int64
 }
 
-// add counts a topic in, and returns its own traffic.
-func (t *totals) add(topic *engine.Topic) (own traffic) {
-	for _, log := range topic.Partitions {
+// add counts a topic in. Apart from the disk's use and failures it counts only
+// the partitions that this node leads, so that the figures of a cluster's nodes add up.
+func (t *totals) add(topic *engine.Topic, seen *seenTopic) {
+	for n, log := range topic.Partitions {
 		s := log.Status()
+		t.local += s.LocalBytes
+		if s.Err != nil {
+			t.failing++
+		}
+		if !topic.Leads(int32(n)) {
+			delete(seen.logs, n)
+			continue
+		}
 		t.partitions++
 		if !s.Loaded {
 			t.unloaded++
 		}
-		if s.Err != nil {
-			t.failing++
-		}
-		t.local += s.LocalBytes
 		t.remote += s.RemoteBytes
 		t.segments += s.RemoteSegments
 		t.unshipped += s.UnshippedBytes
 		t.dirty += s.DirtyBytes
-		own.add(traffic{s.AppendedRecords, s.AppendedBytes, s.ReadBytes})
+		if s.Loaded {
+			seen.update(n, log, traffic{s.AppendedRecords, s.AppendedBytes, s.ReadBytes})
+		}
 	}
-	t.traffic.add(own)
-	return own
+	t.traffic.add(seen.total)
 }
 
 func (t *totals) report(out scrape, label string) {
@@ -93,7 +100,24 @@ type topicTable struct {
 
 type seenTopic struct {
 	named bool
-	last  traffic
+	total traffic
+	// logs holds what total includes of each partition's present log.
+	logs map[int]seenLog
+}
+
+type seenLog struct {
+	log     *tiering.Log
+	counted traffic
+}
+
+// update adds a log's traffic since the last scrape. Each term as leader has a
+// log of its own, which counts from zero.
+func (t *seenTopic) update(partition int, log *tiering.Log, now traffic) {
+	t.total.add(now)
+	if before := t.logs[partition]; before.log == log {
+		t.total.add(traffic{-before.counted.appendedRecords, -before.counted.appendedBytes, -before.counted.readBytes})
+	}
+	t.logs[partition] = seenLog{log, now}
 }
 
 func newTopicTable(e *engine.Engine) *topicTable {
@@ -112,10 +136,10 @@ func (t *topicTable) collect(out scrape) {
 	for _, topic := range topics {
 		if seen := t.seen[topic.ID]; seen.named {
 			var own totals
-			own.add(topic)
+			own.add(topic, seen)
 			own.report(out, topic.Name)
 		} else {
-			seen.last = others.add(topic)
+			others.add(topic, seen)
 		}
 	}
 	if others != (totals{}) {
@@ -134,8 +158,9 @@ func (t *topicTable) forgetDeleted(topics []*engine.Topic) {
 		}
 		if seen.named {
 			t.named--
+		} else {
+			t.deleted.add(seen.total)
 		}
-		t.deleted.add(seen.last)
 		delete(t.seen, id)
 	}
 }
@@ -151,7 +176,7 @@ func (t *topicTable) admit(topics []*engine.Topic) {
 			if named {
 				t.named++
 			}
-			t.seen[topic.ID] = &seenTopic{named: named}
+			t.seen[topic.ID] = &seenTopic{named: named, logs: map[int]seenLog{}}
 		}
 	}
 }
