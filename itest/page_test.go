@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,6 +18,12 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/tierlog/tierlog/internal/auth"
+	"github.com/tierlog/tierlog/internal/cluster/clustertest"
+	"github.com/tierlog/tierlog/internal/group"
+	"github.com/tierlog/tierlog/internal/httpapi"
+	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/statuspage"
 	"github.com/tierlog/tierlog/itest/internal/testbed"
 )
 
@@ -32,7 +41,7 @@ type browserTab struct {
 	console []string
 }
 
-func openStatusPage(t *testing.T, node *testbed.Node) *browserTab {
+func openStatusPage(t *testing.T, address string) *browserTab {
 	// Chromium's sandbox does not start as root. The browser resolves no name, and so stays on loopback.
 	ctx, closeBrowser := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(testbed.Program(t, "chromium")), chromedp.NoSandbox, chromedp.DisableGPU,
@@ -54,7 +63,7 @@ func openStatusPage(t *testing.T, node *testbed.Node) *browserTab {
 			tab.mu.Unlock()
 		}
 	}()
-	mustSucceed(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 720), chromedp.Navigate("http://"+node.HTTP+"/")))
+	mustSucceed(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 720), chromedp.Navigate("http://"+address+"/")))
 	return tab
 }
 
@@ -122,8 +131,9 @@ func TestStatusPage(t *testing.T) {
 	testbed.Program(t, "chromium")
 	// Nothing reaches the bucket but by a roll or a flush, so the test decides what each tier holds.
 	node := testbed.StartNode(t, "{remote: {max_lag: 1h}, retention: {check_interval: 200ms}}")
-	tab := openStatusPage(t, node)
+	tab := openStatusPage(t, node.HTTP)
 	tab.expectText("#health", "Healthy")
+	tab.expect(`all("#cluster")[0].hidden`, "true")
 	tab.expect(`all("#shown")[0].textContent.startsWith("There are no topics")`, "true")
 
 	b := dialBroker(t, node.Kafka)
@@ -204,4 +214,47 @@ func testPageWithThousandsOfPartitions(tab *browserTab, b *broker) {
 	tab.expect(`all("#partitions tbody tr").length, all("#partitions button")[0].textContent`, "50|wide/50")
 	tab.fill("filter", "wide/2999")
 	tab.expectText("#partitions button", "wide/2999")
+}
+
+func TestStatusPageOfACluster(t *testing.T) {
+	t.Parallel()
+	testbed.Program(t, "chromium")
+	c := clustertest.Start(t, 3, nil)
+	_, err := c.Node(0).Engine().CreateTopic("orders", settings.Overrides{"partitions": "3"}, false)
+	mustSucceed(t, err)
+	c.AwaitInSync()
+	serveClusterPage(t, c, 0)
+	serveClusterPage(t, c, 2)
+	tab := openStatusPage(t, serveClusterPage(t, c, 1))
+
+	const replicas = `all("#partitions td:first-child small:last-child")`
+	tab.expectText("#health", "Healthy")
+	tab.expectText("#members td:first-child", "0 · controller", "1 · this node", "2")
+	tab.expectText("#members td:nth-child(5)", "1", "1", "1")
+	tab.expect(replicas+`.map((e) => e.textContent).sort()`, "leader 0 · 3 of 3 in sync|leader 1 · 3 of 3 in sync|leader 2 · 3 of 3 in sync")
+
+	c.Kill(0)
+	tab.expectText("#problem", "Under-replicated: 3 partitions.")
+	tab.expectText("#members td:first-child", "1 · this node · controller", "2")
+	tab.expect(replicas+`.map((e) => e.className + e.textContent.split("·")[1])`, "bad 2 of 3 in sync|bad 2 of 3 in sync|bad 2 of 3 in sync")
+	tab.photograph("cluster")
+	tab.expectQuietConsole()
+}
+
+// serveClusterPage puts the HTTP API in front of a node, and returns its address.
+func serveClusterPage(t *testing.T, c *clustertest.Cluster, id int32) string {
+	everyone, err := auth.New()
+	mustSucceed(t, err)
+	node, server := c.Node(id), httpapi.New(httpapi.Options{Auth: everyone, Page: statuspage.Handler(), Version: "v1"})
+	groups := group.NewCoordinator(node.Engine(), slog.New(slog.DiscardHandler))
+	server.Ready(node.Engine(), groups, node)
+	peers, web := &http.Server{Handler: server.Peers()}, httptest.NewServer(server)
+	go func() { _ = peers.Serve(node.Tunnels()) }() // until it is closed
+	t.Cleanup(func() {
+		server.Stop()
+		web.Close()
+		_ = peers.Close()
+		groups.Close()
+	})
+	return web.Listener.Addr().String()
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync"
 
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/auth"
@@ -28,8 +29,14 @@ type groupsRequest struct {
 	Topics []string
 }
 
+type groupList struct {
+	Groups []api.Group
+	// Incomplete says that a group, or a partition that it reads, is between nodes.
+	Incomplete bool
+}
+
 var (
-	askForGroups     = question[groupsRequest, []api.Group]{name: "groups", answer: (*call).ownGroups}
+	askForGroups     = question[groupsRequest, groupList]{name: "groups", answer: (*call).ownGroups}
 	askForGroup      = question[groupRequest, api.Group]{name: "group", answer: (*call).ownGroup}
 	askToDeleteGroup = question[string, struct{}]{name: "delete-group", answer: (*call).deleteOwnGroup, once: true}
 )
@@ -45,19 +52,20 @@ func (c *call) listGroups() error {
 	return reply(c.w, http.StatusOK, api.Groups{Groups: groups})
 }
 
-// CoordinatedGroups describes the groups that this node coordinates, with their lag.
+// CoordinatedGroups describes the groups that this node coordinates, with their
+// lag. It leaves out those that wait for an election.
 func (s *Server) CoordinatedGroups(ctx context.Context) ([]api.Group, error) {
 	b, err := s.serving()
 	if err != nil {
 		return nil, err
 	}
 	c := &call{backend: b, server: s}
-	groups, err := c.ownGroups(ctx, groupsRequest{Topics: c.topicNames(func(string) bool { return true })})
+	list, err := c.ownGroups(ctx, groupsRequest{Topics: c.topicNames(func(string) bool { return true })})
 	if err != nil {
 		return nil, err
 	}
-	c.measureLags(ctx, groups)
-	return groups, nil
+	c.measureLags(ctx, list.Groups)
+	return list.Groups, nil
 }
 
 // visibleGroups returns as many as it could describe, even with an error.
@@ -75,35 +83,47 @@ func (c *call) visibleGroups(ctx context.Context) ([]api.Group, error) {
 func (c *call) allGroups(ctx context.Context, topics []string) ([]api.Group, error) {
 	offsets, err := c.engine.Topic(engine.OffsetsTopic)
 	if err != nil || !c.engine.Clustered() {
-		return c.ownGroups(ctx, groupsRequest{Topics: topics})
+		list, err := c.ownGroups(ctx, groupsRequest{Topics: topics})
+		return list.Groups, err
 	}
-	lists, err := atLeaders(ctx, c, placesOf(offsets), func(node int32, led []place) (lists [][]api.Group, err error) {
-		lists = make([][]api.Group, len(led))
-		lists[0], err = askForGroups.ask(ctx, c, node, groupsRequest{led, topics})
-		return lists, err
+	// A node that is asked again lists all its groups again.
+	byName := map[string]api.Group{}
+	var mu sync.Mutex
+	_, err = atLeaders(ctx, c, placesOf(offsets), func(node int32, led []place) ([]struct{}, error) {
+		list, err := askForGroups.ask(ctx, c, node, groupsRequest{led, topics})
+		mu.Lock()
+		defer mu.Unlock()
+		for _, g := range list.Groups {
+			byName[g.Name] = g
+		}
+		if list.Incomplete {
+			err = fmt.Errorf("%w: some groups of node %d wait for a partition's leader", errNotYet, node)
+		}
+		return make([]struct{}, len(led)), err
 	})
-	// A node that is asked again, for a partition that came to it, lists all its groups again.
-	all := slices.Concat(slices.Collect(maps.Values(lists))...)
-	slices.SortFunc(all, func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) })
-	return slices.CompactFunc(all, func(a, b api.Group) bool { return a.Name == b.Name }), err
+	return slices.SortedFunc(maps.Values(byName), func(a, b api.Group) int { return cmp.Compare(a.Name, b.Name) }), err
 }
 
-func (c *call) ownGroups(ctx context.Context, in groupsRequest) (groups []api.Group, err error) {
+func (c *call) ownGroups(ctx context.Context, in groupsRequest) (list groupList, err error) {
 	if _, err := c.led(in.Places...); err != nil {
-		return nil, err
+		return list, err
 	}
 	all, err := c.groups.Groups(ctx)
+	if err != nil {
+		return list, err
+	}
 	for _, g := range all {
-		described, err := c.describeGroup(ctx, g, in.Topics)
-		if err != nil {
-			return groups, err
+		switch described, err := c.describeGroup(ctx, g, in.Topics); {
+		case misdirected(err):
+			list.Incomplete = true
+		case err != nil:
+			return list, err
+		default:
+			list.Groups = append(list.Groups, described)
 		}
-		groups = append(groups, described)
 	}
-	if err == nil {
-		_, err = c.led(in.Places...)
-	}
-	return groups, err
+	_, err = c.led(in.Places...)
+	return list, err
 }
 
 func (c *call) ownGroup(ctx context.Context, in groupRequest) (api.Group, error) {

@@ -148,8 +148,12 @@ func forward[In any](ctx context.Context, c *call, node int32, name string, in I
 		defer cancel()
 		c.awaitDeparture(ctx, member.Replica)
 	}()
+	// The transport moves to another connection only if it wrote nothing to the last.
 	var connected atomic.Bool
-	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { connected.Store(false) },
+		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
+	})
 	request, err := http.NewRequestWithContext(traced, http.MethodPost, fmt.Sprintf("http://"+peerHost+"/%s", node, member.Run, name), bytes.NewReader(body))
 	if err != nil {
 		return err
