@@ -104,6 +104,8 @@ func distinctErrors(t *testing.T, driver Driver) {
 		{403, "AccessDenied", remote.ErrDenied},
 		{403, "", remote.ErrDenied},
 		{400, "ExpiredToken", remote.ErrDenied},
+		{400, "TokenRefreshRequired", remote.ErrDenied},
+		{400, "KeyTooLongError", remote.ErrMisconfigured},
 		{301, "PermanentRedirect", remote.ErrMisconfigured},
 		{409, "ConditionalRequestConflict", nil},
 		{429, "", nil},

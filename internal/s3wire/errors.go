@@ -47,11 +47,11 @@ func (r *Refusal) Unwrap() error {
 	switch r.Code {
 	case "NoSuchKey", "NoSuchUpload":
 		return remote.ErrNotFound
-	case "AccessDenied", "ExpiredToken", "InvalidToken", "InvalidTokenId", "KMS.AccessDeniedException":
+	case "AccessDenied", "ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired", "KMS.AccessDeniedException":
 		return remote.ErrDenied
 	case "NoSuchBucket", "InvalidBucketName", "AuthorizationHeaderMalformed", "InvalidRegion",
 		"IllegalLocationConstraintException", "InvalidStorageClass", "InvalidObjectState", "InvalidArgument",
-		"InvalidRequest", "NotImplemented", "KMS.NotFoundException", "KMS.DisabledException":
+		"InvalidRequest", "KeyTooLongError", "NotImplemented", "KMS.NotFoundException", "KMS.DisabledException":
 		return remote.ErrMisconfigured
 	}
 	switch r.Status {
