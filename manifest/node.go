@@ -10,9 +10,13 @@ import (
 
 func nodeKey(id int32) string { return fmt.Sprintf("nodes/%d.json", id) }
 
-// leaderEpochBlock is how many leader epochs each claim reserves: one for the
-// claiming process, the rest for starts of the same disk without the bucket.
-const leaderEpochBlock = 100
+const (
+	// firstLeaderEpoch is not 0, which some Kafka clients send for "none".
+	firstLeaderEpoch = 1
+	// leaderEpochBlock is how many leader epochs each claim reserves: one for the
+	// claiming process, the rest for starts of the same disk without the bucket.
+	leaderEpochBlock = 100
+)
 
 // Node is the record of who writes a store, and of the tails that hold what is
 // not yet in segment objects. Its slices are never changed in place.
@@ -63,7 +67,7 @@ func (n Node) Retired(epoch, sequence int64) bool {
 // successor returns the record with which a process claims n. The zero Node
 // stands for a store that nobody has claimed.
 func (n Node) successor(claim, owner string, sameDisk bool) Node {
-	next := Node{Epoch: n.Epoch + 1, Claim: claim, Owner: owner, Tenure: n.Tenure}
+	next := Node{Epoch: n.Epoch + 1, Claim: claim, Owner: owner, LeaderEpoch: firstLeaderEpoch, Tenure: n.Tenure}
 	if n.Epoch > 0 {
 		next.LeaderEpoch = n.LeaderEpoch + leaderEpochBlock
 	}

@@ -137,7 +137,7 @@ func (r Repairer) rebuildNode(ctx context.Context) (Node, error) {
 	if node.Epoch >= math.MaxInt32/leaderEpochBlock-1 {
 		return Node{}, fmt.Errorf("%w: the bucket has an object of epoch %d, which no writer can have reached", ErrCorrupt, epoch)
 	}
-	node.LeaderEpoch = int32(node.Epoch-1) * leaderEpochBlock
+	node.LeaderEpoch = firstLeaderEpoch + int32(node.Epoch-1)*leaderEpochBlock
 	node.Tenure = node.LeaderEpoch
 	if diskEpoch >= epoch && len(r.Journal.Claims) > 0 {
 		node.Claim, node.Tenure = r.Journal.Claims[0], r.Journal.Tenure

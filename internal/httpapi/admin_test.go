@@ -46,7 +46,7 @@ func TestGroupOffsets(t *testing.T) {
 	const offsets = " /v1/groups/team%2Fa/offsets"
 	n.do("GET"+offsets, "").is(404)
 	n.do("PUT"+offsets, `{"offsets":[{"topic":"t","offset":"end"}]}`).is(200, `"name":"team/a"`, `"partition":0,"offset":3`, `"partition":1,"offset":0`)
-	n.do("PUT"+offsets, `{"offsets":[{"topic":"t","partition":0,"offset":1,"epoch":0,"metadata":"m"}]}`).is(200)
+	n.do("PUT"+offsets, `{"offsets":[{"topic":"t","partition":0,"offset":1,"epoch":1,"metadata":"m"}]}`).is(200)
 	for body, status := range map[string]int{
 		`{}`:                                     400,
 		`{"offsets":[{"topic":"t","offset":1}]}`: 400,
@@ -57,7 +57,7 @@ func TestGroupOffsets(t *testing.T) {
 	} {
 		n.do("PUT"+offsets, body).is(status)
 	}
-	const position = `"partition":0,"offset":1,"epoch":0,"lag":2,"metadata":"m"`
+	const position = `"partition":0,"offset":1,"epoch":1,"lag":2,"metadata":"m"`
 	for _, line := range []string{"GET" + offsets, "GET /v1/groups", "GET /v1/status"} {
 		n.do(line, "").is(200, position)
 	}

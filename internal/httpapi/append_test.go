@@ -90,8 +90,8 @@ func TestRecordsRoundTripThroughAnotherTopic(t *testing.T) {
 	n.do("POST /v1/topics/a/records?format=records", `
 		{"key_base64": "/w==", "value_base64": "AP4=", "headers": {"h": "1", "g": null}, "timestamp": 5}
 		{"key": "", "value": null, "timestamp": 6}`).is(200, `"count":2`)
-	const want = `{"partition":0,"offset":0,"epoch":0,"timestamp":5,"key_base64":"/w==","value_base64":"AP4=","headers":[{"key":"h","value":"1"},{"key":"g","value":null}]}
-{"partition":0,"offset":1,"epoch":0,"timestamp":6,"key":"","value":null,"headers":[]}
+	const want = `{"partition":0,"offset":0,"epoch":1,"timestamp":5,"key_base64":"/w==","value_base64":"AP4=","headers":[{"key":"h","value":"1"},{"key":"g","value":null}]}
+{"partition":0,"offset":1,"epoch":1,"timestamp":6,"key":"","value":null,"headers":[]}
 `
 	first := n.do("GET /v1/topics/a/partitions/0/records", "").text
 	n.do("POST /v1/topics/b/records?format=records", first, asNDJSON).is(200)

@@ -26,7 +26,7 @@ func TestRangesAcrossTiers(t *testing.T) {
 		"":                           "0|1|2|3|4|5|6|7|8|9",
 		"from=&epoch=&to=&limit=2":   "0|1",
 		"from=3&to=5":                "3|4",
-		"from=8&epoch=0&to=99":       "8|9",
+		"from=8&epoch=1&to=99":       "8|9",
 		"from=-3&to=-1":              "7|8",
 		"from=-99&limit=1":           "0",
 		"from=end":                   "",
@@ -55,7 +55,7 @@ func TestBadPositions(t *testing.T) {
 	n.do(readT+"?from=0", "").is(416, "holds offsets 1 to 3")
 	n.do(readT+"?from=4&wait=forever", "").is(416)
 	n.do(readT+"?from=2&epoch=5", "").is(409, `"truncated"`)
-	n.do(readT+"?from=9&epoch=0", "").is(409, `"truncated"`)
+	n.do(readT+"?from=9&epoch=1", "").is(409, `"truncated"`)
 	for _, query := range []string{"from=yesterday", "limit=-1", "wait=5", "epoch=0", "from=1&from=2", "from=%zz"} {
 		n.do(readT+"?"+query, "").is(400)
 	}
