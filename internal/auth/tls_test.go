@@ -90,3 +90,28 @@ func TestCertificateIsReloadedOnceComplete(t *testing.T) {
 		}
 	}
 }
+
+func TestAClientFollowsRenewedFiles(t *testing.T) {
+	ca, nextCA := authtest.NewAuthority(t), authtest.NewAuthority(t)
+	old, renewed := ca.Issue(t, "old"), nextCA.Issue(t, "renewed")
+	current, err := NewClientTLS(MutualTLSFiles{old.CertFile, old.KeyFile, ca.CertFile}, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, step := range []struct {
+		from, to, name string
+		trusted        authtest.Identity
+	}{
+		{renewed.CertFile, old.CertFile, "old", ca}, // it does not match the key yet
+		{renewed.KeyFile, old.KeyFile, "renewed", ca},
+		{nextCA.CertFile, ca.CertFile, "renewed", nextCA},
+	} {
+		if err := os.Rename(step.from, step.to); err != nil {
+			t.Fatal(err)
+		}
+		config := current()
+		if name := config.Certificates[0].Leaf.Subject.CommonName; name != step.name || !config.RootCAs.Equal(step.trusted.ClientConfig().RootCAs) {
+			t.Errorf("after replacing %s it shows %q, or trusts the wrong authority", step.to, name)
+		}
+	}
+}
