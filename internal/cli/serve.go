@@ -20,7 +20,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Use:   "serve",
 		Short: "Run the server",
 		Long: `Run the server. Without a file it listens on 127.0.0.1:9092 (Kafka) and
-127.0.0.1:8092 (HTTP), and keeps both tiers under ./data.
+127.0.0.1:8092 (HTTP), and keeps both tiers under ./data. With cluster.etcd
+set, it is one node of a cluster.
 
 SIGTERM or Ctrl-C ships what the bucket lacks and exits 0. If that takes longer
 than stop_timeout, it says what is left and exits 1.`,
