@@ -43,7 +43,7 @@ func (c *call) appendRecords() error {
 	if err != nil {
 		return err
 	}
-	topic, err := c.engine.EnsureTopic(name)
+	topic, err := c.ensureTopic(name)
 	if err != nil {
 		return err
 	}

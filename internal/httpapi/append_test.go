@@ -105,7 +105,7 @@ func TestAppendSaysWhereRecordsWent(t *testing.T) {
 	n.do("POST /v1/topics/t/records?partition=2&acks=1", "x").is(200)
 	got := decode[api.Appended](n.do("POST /v1/topics/t/records?format=records",
 		`[{"value":1,"partition":2},{"value":2,"partition":0},{"value":3,"partition":2}]`, asJSON).is(200))
-	want := []api.Placement{{Partition: 0, Count: 1}, {Partition: 2, Count: 2, FirstOffset: 1, LastOffset: 2}}
+	want := []api.Placement{{Partition: 0, Count: 1, Epoch: 1}, {Partition: 2, Count: 2, FirstOffset: 1, LastOffset: 2, Epoch: 1}}
 	if got.Count != 3 || !slices.Equal(got.Partitions, want) {
 		t.Errorf("got %+v", got)
 	}

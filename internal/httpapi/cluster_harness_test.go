@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/tierlog/tierlog/internal/api"
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/cluster/clustertest"
 	"github.com/tierlog/tierlog/internal/group"
 )
@@ -22,10 +23,14 @@ type testCluster struct {
 
 type interceptor func(node int32, next http.Handler, w http.ResponseWriter, r *http.Request)
 
-func newCluster(t *testing.T, o Options) *testCluster {
+func newCluster(t *testing.T, o Options, tweaks ...func(*cluster.Options)) *testCluster {
 	t.Helper()
 	t.Parallel()
-	c := &testCluster{Cluster: clustertest.Start(t, 3, nil), t: t}
+	c := &testCluster{Cluster: clustertest.Start(t, 3, func(o *cluster.Options) {
+		for _, tweak := range tweaks {
+			tweak(o)
+		}
+	}), t: t}
 	for id := range int32(3) {
 		node, n := c.Node(id), newStandby(t, o)
 		n.engine = node.Engine()

@@ -18,6 +18,8 @@ import (
 
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/auth"
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/record"
 )
@@ -90,6 +92,28 @@ func TestRecordsPassUnalteredThroughAnyNode(t *testing.T) {
 	for _, p := range decode[api.Topic](c.nodes[1].do("GET /v1/topics/t", "")).Partitions {
 		expectEqual(t, p.Shipped, 9)
 	}
+}
+
+func TestAChangeOfTopicsShowsAtOnceThroughAnyNode(t *testing.T) {
+	// Nodes learn of topics from the bucket, and node 1's is slow.
+	bucket := membucket.New()
+	c := newCluster(t, Options{}, func(o *cluster.Options) {
+		o.Engine.Bucket = bucket.Connect(func(r membucket.Request) (fault membucket.Fault) {
+			if o.NodeID == 1 && strings.HasSuffix(r.Key, "store.json") {
+				fault.Delay = 50 * time.Millisecond
+			}
+			return fault
+		})
+	})
+	first, slow := c.nodes[0], c.nodes[1]
+	first.do("PUT /v1/topics/t", `{"replication.factor": 1}`).is(201)
+	slow.do("GET /v1/topics/t", "").is(200)
+	first.do("PATCH /v1/topics/t", `{"retention.ms": 12345678}`).is(200)
+	slow.do("GET /v1/topics/t", "").is(200, "12345678")
+	first.do("DELETE /v1/topics/t", "").is(204)
+	slow.do("GET /v1/topics/t", "").is(404)
+	first.do(appendT+"?acks=1", "x").is(200)
+	slow.do(readT, "").is(200)
 }
 
 func TestKeysAreSoughtOnEveryLeader(t *testing.T) {

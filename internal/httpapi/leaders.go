@@ -134,6 +134,9 @@ func (q question[In, Out]) askCoordinator(ctx context.Context, c *call, group st
 	if !c.engine.Clustered() {
 		return q.answer(c, ctx, in)
 	}
+	if _, err := c.ensureTopic(engine.OffsetsTopic); err != nil {
+		return out, err
+	}
 	err = c.persist(ctx, func() error {
 		node, _, err := c.engine.Offsets().Coordinator(group)
 		if err == nil {

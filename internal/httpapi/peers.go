@@ -58,6 +58,7 @@ func (s *Server) Peers() http.Handler {
 	mux := http.NewServeMux()
 	servePeers(s, mux, askToRead, (*call).serveRead)
 	askToWrite.serve(s, mux)
+	askToCatchUp.serve(s, mux)
 	askToTrim.serve(s, mux)
 	askToFlush.serve(s, mux)
 	askForKey.serve(s, mux)
@@ -146,7 +147,10 @@ func forward[In any](ctx context.Context, c *call, node int32, name string, in I
 	defer cancel()
 	go func() {
 		defer cancel()
-		c.awaitDeparture(ctx, member.Replica)
+		_ = c.await(ctx, func() bool { // it fails once the question is over
+			now, running := c.engine.Members().Find(node)
+			return !running || now.Replica != member.Replica
+		})
 	}()
 	// The transport moves to another connection only if it wrote nothing to the last.
 	var connected atomic.Bool
@@ -175,21 +179,6 @@ func forward[In any](ctx context.Context, c *call, node int32, name string, in I
 		return fmt.Errorf("node %d %w: %s", node, errDeclined, failure.Message)
 	default:
 		return failure
-	}
-}
-
-// awaitDeparture returns when a run of a node is no member, or ctx ends.
-func (c *call) awaitDeparture(ctx context.Context, run replication.Replica) {
-	for {
-		changed := c.engine.Changed()
-		if member, running := c.engine.Members().Find(run.Node); !running || member.Replica != run {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
 	}
 }
 

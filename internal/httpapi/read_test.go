@@ -137,14 +137,14 @@ func TestServerSentEventsResume(t *testing.T) {
 	const events = "Accept: text/event-stream"
 	n.do("POST /v1/topics/t/records", "a\n\ndata: forged").is(200)
 	lines := bufio.NewReader(n.open(readT, nil, events).Body)
-	for _, want := range []string{"id: 1:0\n", `"value":"a\n\ndata: forged"`, "\n"} {
+	for _, want := range []string{"id: 1:1\n", `"value":"a\n\ndata: forged"`, "\n"} {
 		expectLine(t, lines, want)
 	}
 	n.post("t", "b")
-	expectLine(t, lines, "id: 2:0\n")
+	expectLine(t, lines, "id: 2:1\n")
 
-	resumed := n.do(readT+"?from=start&wait=0", "", events, "Last-Event-ID: 1:0").is(200, `"value":"b"`, "event: end\n")
-	if !strings.HasPrefix(resumed.text, "id: 2:0\n") {
+	resumed := n.do(readT+"?from=start&wait=0", "", events, "Last-Event-ID: 1:1").is(200, `"value":"b"`, "event: end\n")
+	if !strings.HasPrefix(resumed.text, "id: 2:1\n") {
 		t.Errorf("got %q", resumed.text)
 	}
 	n.do(readT, "", events, "Last-Event-ID: 1:3").is(409)

@@ -37,6 +37,16 @@ func (c *call) showTopic() error {
 	return c.replyTopic(http.StatusOK, topic)
 }
 
+func (c *call) ensureTopic(name string) (*engine.Topic, error) {
+	topic, err := c.engine.Topic(name)
+	if err != nil {
+		if topic, err = c.engine.EnsureTopic(name); err == nil {
+			c.announce()
+		}
+	}
+	return topic, err
+}
+
 // createTopic can be repeated, but never changes a topic: a PUT that left out a
 // setting must not shorten its retention.
 func (c *call) createTopic() error {
@@ -50,6 +60,7 @@ func (c *call) createTopic() error {
 	}
 	topic, err := c.engine.CreateTopic(name, overrides, false)
 	if err == nil {
+		c.announce()
 		return c.replyTopic(http.StatusCreated, topic)
 	}
 	if !errors.Is(err, engine.ErrTopicExists) {
@@ -77,6 +88,7 @@ func (c *call) alterTopic() error {
 	if err != nil {
 		return err
 	}
+	c.announce()
 	return c.replyTopic(http.StatusOK, topic)
 }
 
@@ -109,6 +121,7 @@ func (c *call) deleteTopic() error {
 	if err := c.engine.DeleteTopic(name); err != nil {
 		return err
 	}
+	c.announce()
 	c.w.WriteHeader(http.StatusNoContent)
 	return nil
 }
