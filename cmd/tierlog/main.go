@@ -15,7 +15,6 @@ import (
 var version string
 
 func main() {
-	shedProgramPages()
 	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for a clean stop. A second one kills.
 	context.AfterFunc(ctx, restore)
