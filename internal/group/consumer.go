@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // consumerProtocol is the one protocol type whose metadata has a known layout.
@@ -45,17 +44,4 @@ func (g *group) consumes() func(topic string) bool {
 		}
 	}
 	return func(topic string) bool { return unknown || wanted[topic] }
-}
-
-// assigned returns a consumer's partitions by topic, and nil for other members.
-func (g *group) assigned(m *member) map[string][]int32 {
-	var a kmsg.ConsumerMemberAssignment
-	if g.protocolType != consumerProtocol || a.ReadFrom(m.assignment) != nil {
-		return nil
-	}
-	partitions := map[string][]int32{}
-	for _, t := range a.Topics {
-		partitions[t.Topic] = append(partitions[t.Topic], t.Partitions...)
-	}
-	return partitions
 }

@@ -18,28 +18,25 @@ type Description struct {
 	State        string
 	ProtocolType string
 	// Protocol is the assignor in use. It is empty unless the group is stable.
-	Protocol   string
-	Generation int32
-	Members    []Member
+	Protocol string
+	Members  []Member
 }
 
 // Member is a member of a described group.
 type Member struct {
 	ID, InstanceID, ClientID, Host string
-	// Assigned holds a consumer's partitions by topic, while the group is stable.
-	Assigned map[string][]int32
-
+	// These are set while the group is stable.
 	metadata, assignment []byte
 }
 
 func (g *group) describe(name string) Description {
-	d := Description{Name: name, State: string(g.state), ProtocolType: g.protocolType, Generation: g.generation}
+	d := Description{Name: name, State: string(g.state), ProtocolType: g.protocolType}
 	for _, m := range g.members {
 		described := Member{ID: m.id, InstanceID: m.instance, ClientID: m.clientID, Host: m.host}
 		if g.state == stable {
 			d.Protocol = g.protocol
 			described.metadata, _ = m.metadata(g.protocol)
-			described.assignment, described.Assigned = m.assignment, g.assigned(m)
+			described.assignment = m.assignment
 		}
 		d.Members = append(d.Members, described)
 	}

@@ -127,7 +127,9 @@ func TestCommitAndFetchAtEveryVersion(t *testing.T) {
 
 func TestFetchReturnsOnlyAnEpochThatWasCommitted(t *testing.T) {
 	groupTest(t, func(r *rig) {
-		for _, epoch := range []int32{-1, r.engine.LeaderEpoch()} {
+		topic, err := r.engine.Topic("t")
+		r.ok(err)
+		for _, epoch := range []int32{-1, topic.Assignment(0).Epoch} {
 			r.store(9, "t", partitionCommit{Offset: 1, LeaderEpoch: epoch})
 			resp := r.OffsetFetch(r.Context(), r.from, &kmsg.OffsetFetchRequest{Version: 7, Group: "g"})
 			if got := resp.Topics[0].Partitions[0].LeaderEpoch; got != epoch {
@@ -212,9 +214,6 @@ func TestDescribeAndList(t *testing.T) {
 			m.MemberID != b.request.MemberID || *m.InstanceID != "b" || m.ClientID != "client" || m.ClientHost != "/127.0.0.1" ||
 			!slices.Equal(m.MemberAssignment, assignment(1)) || !slices.Equal(m.ProtocolMetadata, subscription("t")) {
 			r.Errorf("described %+v", d)
-		}
-		if plain, err := r.Describe(r.Context(), "g"); err != nil || fmt.Sprint(plain.Members[1].Assigned) != "map[t:[1]]" {
-			r.Errorf("described %+v, error %v", plain, err)
 		}
 		a.join()
 		if d := r.described(6); d.State != "PreparingRebalance" || d.Protocol != "" || len(d.Members[1].MemberAssignment) != 0 {
