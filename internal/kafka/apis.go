@@ -54,6 +54,7 @@ func supportedAPIs() []api {
 		{key: kmsg.OffsetForLeaderEpoch, min: 0, max: 4, handle: decoded((*conn).offsetForLeaderEpoch)},
 		{key: kmsg.DescribeConfigs, min: 0, max: 4, handle: decoded((*conn).describeConfigs)},
 		{key: kmsg.AlterConfigs, min: 0, max: 2, handle: decoded((*conn).alterConfigs)},
+		{key: kmsg.AlterReplicaLogDirs, min: 0, max: 2, handle: decoded((*conn).alterReplicaLogDirs), clusterOnly: true},
 		{key: kmsg.DescribeLogDirs, min: 0, max: 5, handle: decoded((*conn).describeLogDirs)},
 		{key: kmsg.SASLAuthenticate, min: 0, max: 2, handle: decoded((*conn).saslAuthenticate), beforeLogin: true},
 		{key: kmsg.CreatePartitions, min: 0, max: 3, handle: decoded((*conn).createPartitions)},

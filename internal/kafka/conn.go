@@ -56,8 +56,9 @@ type conn struct {
 	clientID string
 	software string // the client library, if it has said
 
-	batch [1]record.Batch // the argument of Append, which would otherwise be allocated
-	poll  pollState
+	batch      [1]record.Batch // the argument of Append, which would otherwise be allocated
+	poll       pollState
+	turnedAway turnedAway // stays nil on a single node
 
 	answering share // of Server.answers, for the request being handled
 }

@@ -198,9 +198,10 @@ func TestLeaderEpochs(t *testing.T) {
 	n := startNode(t)
 	topic := n.createTopic("t", nil)
 	n.dial().append("t", 0, batchOf(t, "a", "b"))
-	old := n.engine.LeaderEpoch()
+	old := topic.Assignment(0).Epoch
 	n.restore()
-	current, c := n.engine.LeaderEpoch(), n.dial()
+	c := n.dial()
+	current := partitionsOf(c, "t")[0].LeaderEpoch
 	c.append("t", 0, batchOf(t, "c", "d"))
 
 	fetch := func(offset int64, leader, last int32) *kmsg.FetchResponse {
@@ -226,9 +227,7 @@ func TestLeaderEpochs(t *testing.T) {
 	}
 
 	for epoch, want := range map[int32][2]int64{old: {int64(old), 2}, current: {int64(current), 4}, current + 1: {-1, -1}} {
-		got := c.do(&kmsg.OffsetForLeaderEpochRequest{Version: 4, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
-			Topic: "t", Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: current, LeaderEpoch: epoch}},
-		}}}).(*kmsg.OffsetForLeaderEpochResponse).Topics[0].Partitions[0]
+		got := epochEnd(c.do(epochEndOf("t", current, epoch)))
 		equal(t, "end of epoch", [2]int64{int64(got.LeaderEpoch), got.EndOffset}, want)
 	}
 	equal(t, "epoch of the earliest offset", listed(c.do(listOffsetsOf("t", earliestOffset))).LeaderEpoch, old)

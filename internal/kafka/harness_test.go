@@ -70,24 +70,40 @@ func (n *node) start() {
 	n.engineO.Bucket = n.store.Connect(n.faults)
 	n.engine, err = engine.Open(ctx, n.engineO)
 	check(n.t, err)
-	if n.piped {
-		n.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
-	} else {
-		n.listener, err = net.Listen("tcp", "127.0.0.1:0")
-		check(n.t, err)
-	}
-	n.serverO.Engine = n.engine
-	n.server = NewServer(n.serverO)
-	served := make(chan error, 1)
-	go func() { served <- n.server.Serve(n.listener) }()
+	n.listen()
+	closeServer := n.serve()
 	n.stop = sync.OnceFunc(func() {
-		n.server.Close()
+		closeServer()
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
-		if err := errors.Join(<-served, n.engine.Close(ctx)); err != nil {
+		if err := n.engine.Close(ctx); err != nil {
 			n.t.Error(err)
 		}
 	})
+}
+
+func (n *node) listen() {
+	if n.piped {
+		n.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+		return
+	}
+	var err error
+	n.listener, err = net.Listen("tcp", "127.0.0.1:0")
+	check(n.t, err)
+}
+
+// serve puts a server on the node's engine and listener.
+func (n *node) serve() (closeServer func()) {
+	n.serverO.Engine = n.engine
+	n.server = NewServer(n.serverO)
+	server, listener, served := n.server, n.listener, make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	return func() {
+		server.Close()
+		if err := <-served; err != nil {
+			n.t.Error(err)
+		}
+	}
 }
 
 func (n *node) restart() {

@@ -24,8 +24,12 @@ const (
 	produceLogStart      = 5
 	produceZstd          = 7
 	produceMessages      = 8
+	produceLeaderHint    = 10
 	produceTopicIDs      = 13
 )
+
+// producedLeaderTag is the tagged field of a partition's result that names its leader.
+const producedLeaderTag = 0
 
 const (
 	acksNone = 0
@@ -94,6 +98,7 @@ func (c *conn) produce(h header, body []byte) error {
 	}
 	d, o := &r.topics, c.out.outbox()
 	var failure error
+	var hints leaderHints
 
 	o.beginResponse(h)
 	topics := d.length()
@@ -109,12 +114,15 @@ func (c *conn) produce(h header, body []byte) error {
 			d.skipTags()
 			o.int32(partition)
 			err := topicErr
+			if err == nil && len(c.turnedAway) > 0 {
+				err = c.turnedAway.check(ref, partition, batch)
+			}
 			if err == nil {
 				err = c.appendBatch(&r, topic, partition, batch, o)
 			}
 			if err != nil {
 				failure = err
-				encodeProduced(o, h.version, tiering.Receipt{Base: noOffset, AppendTime: -1}, noOffset, err)
+				c.refuseBatch(o, h.version, ref, partition, batch, err, &hints)
 			}
 		}
 		d.skipTags()
@@ -123,7 +131,7 @@ func (c *conn) produce(h header, body []byte) error {
 	if h.version >= produceThrottle {
 		o.int32(0)
 	}
-	o.noTags()
+	hints.encode(&o.encoder)
 	o.endFrame()
 
 	if r.acks == acksNone {
@@ -172,10 +180,22 @@ func (c *conn) appendBatch(r *produceRequest, topic *engine.Topic, partition int
 		logStart = bounds.Start
 	}
 	encodeProduced(o, r.version, receipt, logStart, nil)
+	o.noTags()
 	return nil
 }
 
-// encodeProduced writes a partition's result, from its error code on.
+// refuseBatch writes the result of a partition whose batch was not appended.
+func (c *conn) refuseBatch(o *outbox, version int16, topic topicRef, partition int32, batch record.Batch, err error, hints *leaderHints) {
+	if c.opts.Cluster != nil {
+		c.turnedAway.add(topic, partition, batch, err)
+	}
+	encodeProduced(o, version, tiering.Receipt{Base: noOffset, AppendTime: -1}, noOffset, err)
+	if version < produceLeaderHint || !c.hintLeader(&o.encoder, hints, producedLeaderTag, errorCode(err), topic, partition) {
+		o.noTags()
+	}
+}
+
+// encodeProduced writes a partition's result, from its error code up to its tagged fields.
 func encodeProduced(o *outbox, version int16, receipt tiering.Receipt, logStart int64, err error) {
 	code, message := describeError(err)
 	if len(o.buf)-o.frameAt > maxExplainedBytes {
@@ -193,7 +213,6 @@ func encodeProduced(o *outbox, version int16, receipt tiering.Receipt, logStart 
 		o.length(0) // errors of single records
 		o.nullableString(message)
 	}
-	o.noTags()
 }
 
 func produceCode(version, code int16) int16 {

@@ -127,6 +127,8 @@ func TestIdempotenceSurvivesEvictionAndRestore(t *testing.T) {
 		return c.do(at(5, kmsg.NewPtrInitProducerIDRequest())).(*kmsg.InitProducerIDResponse).ProducerID
 	}
 	id := newID()
+	half := &kmsg.InitProducerIDRequest{Version: 5, ProducerID: id, ProducerEpoch: -1}
+	expectCode(t, c.do(half).(*kmsg.InitProducerIDResponse).ErrorCode, kerr.InvalidRequest)
 	send := func(epoch int16, sequence int32) kmsg.ProduceResponseTopicPartition {
 		return produced(c.do(produceOf("t", 0, edited(t, batchOf(t, "a"), func(b *kmsg.RecordBatch) {
 			b.ProducerID, b.ProducerEpoch, b.FirstSequence = id, epoch, sequence

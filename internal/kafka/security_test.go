@@ -3,8 +3,9 @@ package kafka
 import (
 	"crypto/tls"
 	"encoding/binary"
+	"fmt"
 	"log/slog"
-	"reflect"
+	"regexp"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -89,6 +90,10 @@ func guardedRequests(t testing.TB) map[kmsg.Request][]string {
 		describeOf(kmsg.ConfigResourceTypeBroker, "0"):                   nil,
 		&kmsg.DescribeLogDirsRequest{Version: 4}:                         nil,
 		&kmsg.ListPartitionReassignmentsRequest{}:                        nil,
+		logDirOf("t", "/data"):                                           nil,
+		moveOf("t"):                                                      nil,
+		electionOf(preferredElection, "t", 0):                            nil,
+		at(0, electionOf(preferredElection, "t", 0)):                     nil,
 	}
 }
 
@@ -98,28 +103,12 @@ func commitOf(group, topic string) *kmsg.OffsetCommitRequest {
 	}}}
 }
 
+var authorizationError = regexp.MustCompile(fmt.Sprintf(`ErrorCode:(%d|%d|%d)\b`,
+	kerr.TopicAuthorizationFailed.Code, kerr.GroupAuthorizationFailed.Code, kerr.ClusterAuthorizationFailed.Code))
+
 // refused reports whether an authorization error is anywhere in a response.
-func refused(v reflect.Value) bool {
-	switch v = reflect.Indirect(v); v.Kind() {
-	case reflect.Slice:
-		for _, element := range v.Seq2() {
-			if refused(element) {
-				return true
-			}
-		}
-	case reflect.Struct:
-		if code := v.FieldByName("ErrorCode"); code.IsValid() && slices.Contains(
-			[]error{kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed},
-			kerr.ErrorForCode(int16(code.Int()))) {
-			return true
-		}
-		for i := range v.NumField() {
-			if refused(v.Field(i)) {
-				return true
-			}
-		}
-	}
-	return false
+func refused(response kmsg.Response) bool {
+	return authorizationError.MatchString(fmt.Sprintf("%+v", response))
 }
 
 func TestEveryRequestNeedsCredentials(t *testing.T) {
@@ -137,32 +126,44 @@ func TestEveryRequestNeedsCredentials(t *testing.T) {
 	}
 }
 
-func TestEveryRequestNeedsItsRight(t *testing.T) {
-	n := startNode(t, withUsers)
-	// ListGroups filters instead, and DescribeCluster says what Metadata says.
-	covered := []kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate, kmsg.ListGroups, kmsg.DescribeCluster}
+// logIn returns a connection for each user of withUsers.
+func (n *node) logIn() map[string]*client {
 	clients := map[string]*client{}
 	for _, user := range []string{"stranger", "reader", "writer", "root"} {
 		clients[user] = n.dial()
-		expectCode(t, clients[user].login(user, password), nil)
+		expectCode(n.t, clients[user].login(user, password), nil)
 	}
-	for request, allowed := range guardedRequests(t) {
-		covered = append(covered, kmsg.Key(request.Key()))
-		for user, c := range clients {
-			_, err := n.engine.EnsureTopic("t")
-			check(t, err)
-			want := user != "root" && !slices.Contains(allowed, user)
-			if got := refused(reflect.ValueOf(c.do(request))); got != want {
-				t.Errorf("%T by %s: refused is %v", request, user, got)
+	return clients
+}
+
+// It runs in a cluster, where every request is served.
+func TestEveryRequestNeedsItsRight(t *testing.T) {
+	inCluster(t, func(t *testing.T, f *fleet) {
+		// ListGroups filters instead, and DescribeCluster says what Metadata says.
+		covered := []kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate, kmsg.ListGroups, kmsg.DescribeCluster}
+		clients := f.nodes[0].logIn()
+		for request, allowed := range guardedRequests(t) {
+			covered = append(covered, kmsg.Key(request.Key()))
+			for user, c := range clients {
+				_, err := f.nodes[0].engine.EnsureTopic("t")
+				check(t, err)
+				want := user != "root" && !slices.Contains(allowed, user)
+				if got := refused(c.do(request)); got != want {
+					t.Errorf("%T by %s: refused is %v", request, user, got)
+				}
 			}
 		}
-	}
-	for _, api := range supportedAPIs() {
-		if !slices.Contains(covered, api.key) {
-			t.Errorf("the rights of %s are not tested", api.key.Name())
+		for _, api := range supportedAPIs() {
+			if !slices.Contains(covered, api.key) {
+				t.Errorf("the rights of %s are not tested", api.key.Name())
+			}
 		}
-	}
+	}, withUsers)
+}
 
+func TestRightsApplyToListsAndTopicIDs(t *testing.T) {
+	n := startNode(t, withUsers)
+	clients := n.logIn()
 	topic, err := n.engine.EnsureTopic("t")
 	check(t, err)
 	clients["root"].do(commitOf("g", "t"))
@@ -174,7 +175,7 @@ func TestEveryRequestNeedsItsRight(t *testing.T) {
 	produce.Topics[0].TopicID, fetch.Topics[0].TopicID, metadata.Topics[0].TopicID = topic.ID, topic.ID, topic.ID
 	deletion := &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: topic.ID}}}
 	for _, byID := range []kmsg.Request{produce, fetch, metadata, deletion} {
-		if !refused(reflect.ValueOf(clients["stranger"].do(byID))) {
+		if !refused(clients["stranger"].do(byID)) {
 			t.Errorf("%T by topic id is not refused", byID)
 		}
 	}

@@ -27,31 +27,41 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestDocsListTheAdvertisedVersions(t *testing.T) {
 	page, err := os.ReadFile("../../docs/kafka.md")
 	check(t, err)
-	var documented, advertised []string
-	for _, row := range regexp.MustCompile(`(?m)^\| (\d+) \| (\w+) \| (\d+)–(\d+) \|`).FindAllStringSubmatch(string(page), -1) {
-		documented = append(documented, strings.ToLower(strings.Join(row[1:], " ")))
+	expect := func(t *testing.T, n *node, clustered bool) {
+		var documented, advertised []string
+		for _, row := range regexp.MustCompile(`(?m)^\| (\d+) \| (\w+) \| (\d+)–(\d+) \|(.*)`).FindAllStringSubmatch(string(page), -1) {
+			if clustered || !strings.Contains(row[5], "only in a cluster") {
+				documented = append(documented, strings.ToLower(strings.Join(row[1:5], " ")))
+			}
+		}
+		for _, k := range n.dial().do(kmsg.NewPtrApiVersionsRequest()).(*kmsg.ApiVersionsResponse).ApiKeys {
+			name := strings.Replace(kmsg.NameForKey(k.ApiKey), "PartitionAssignments", "PartitionReassignments", 1) // as Kafka calls it
+			advertised = append(advertised, strings.ToLower(fmt.Sprint(k.ApiKey, " ", name, " ", k.MinVersion, " ", k.MaxVersion)))
+		}
+		equal(t, "number of APIs", len(documented), len(advertised))
+		for i := range advertised {
+			equal(t, "row", documented[i], advertised[i])
+		}
 	}
-	for _, k := range startNode(t).dial().do(kmsg.NewPtrApiVersionsRequest()).(*kmsg.ApiVersionsResponse).ApiKeys {
-		advertised = append(advertised, strings.ToLower(fmt.Sprint(k.ApiKey, " ", kmsg.NameForKey(k.ApiKey), " ", k.MinVersion, " ", k.MaxVersion)))
-	}
-	equal(t, "number of APIs", len(documented), len(advertised))
-	for i := range advertised {
-		equal(t, "row", documented[i], advertised[i])
-	}
+	expect(t, startNode(t), false)
+	inCluster(t, func(t *testing.T, f *fleet) { expect(t, f.nodes[0], true) })
 }
 
 func TestEveryAdvertisedVersionIsAnswered(t *testing.T) {
-	n := startNode(t)
-	for _, api := range supportedAPIs() {
-		for version := api.min; version <= api.max; version++ {
-			c, request := n.dial(), at(version, api.key.Request())
-			if produce, ok := request.(*kmsg.ProduceRequest); ok {
-				produce.Acks = acksOne
+	askAll := func(n *node) {
+		for _, api := range n.server.advertisedAPIs() {
+			for version := api.MinVersion; version <= api.MaxVersion; version++ {
+				c, request := n.dial(), at(version, kmsg.RequestForKey(api.ApiKey))
+				if produce, ok := request.(*kmsg.ProduceRequest); ok {
+					produce.Acks = acksOne
+				}
+				c.do(request)
+				c.Close()
 			}
-			c.do(request)
-			c.Close()
 		}
 	}
+	askAll(startNode(t))
+	inCluster(t, func(_ *testing.T, f *fleet) { askAll(f.nodes[1]) })
 }
 
 func TestNewerAPIVersionsIsAnsweredInV0(t *testing.T) {
@@ -177,7 +187,7 @@ func TestConnectionLimit(t *testing.T) {
 
 func TestIdleConnectionsHoldLittleMemory(t *testing.T) {
 	const connections = 100
-	n := startNode(t)
+	n := startNode(t, func(n *node) { n.engineO.MaxLag = time.Hour }) // What is shipped would count, as the bucket is in memory.
 	n.createTopic("t", settings.Overrides{"durability": "page-cache"})
 	before := liveHeap()
 	for range connections {
