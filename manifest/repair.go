@@ -211,3 +211,6 @@ func copyAside(ctx context.Context, c *remote.Client, key string, data []byte) e
 func RebuildKey(o Options, base, logStart int64) string {
 	return o.folder() + segmentName{base: base, epoch: o.Epoch, logStart: logStart}.unique()
 }
+
+// WriterEpoch returns the epoch of the last claim, which in a cluster is a leader epoch.
+func (v *View) WriterEpoch() int64 { return v.doc.Epoch }

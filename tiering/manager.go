@@ -94,8 +94,8 @@ type Manager struct {
 	leaderEpoch atomic.Int32
 	// keeper is set once the node holds the lease and has sealed earlier tails.
 	keeper atomic.Pointer[leaseKeeper]
-	// writer holds, in a read replica, the writer's record while nobody is reading the tail.
-	writer chan manifest.Node
+	// writers is used by a read replica, in place of tail.
+	writers *writers
 	// connected is set once partitions may be compared with the bucket.
 	connected          atomic.Bool
 	draining, sweepDue atomic.Bool
@@ -121,10 +121,9 @@ func NewManager(o Options) (*Manager, error) {
 		opening:   semaphore.NewWeighted(syncsAtOnce),
 		attaching: semaphore.NewWeighted(attachesAtOnce),
 		opened:    newSignal(),
-		writer:    make(chan manifest.Node, 1),
+		writers:   newWriters(),
 		logs:      map[Partition]*Log{},
 	}
-	m.writer <- manifest.Node{}
 	m.leaderEpoch.Store(o.LeaderEpoch)
 	m.shared = &hot.Shared{
 		FS: o.FS, Files: vfs.NewPool(o.FS, o.OpenFiles), Logger: o.Logger, Used: new(atomic.Int64),

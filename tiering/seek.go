@@ -136,7 +136,7 @@ func (l *Log) leaderEpoch() int32 {
 	if l.leader != nil {
 		return l.leader.epoch
 	}
-	return l.m.LeaderEpoch()
+	return l.m.LeaderEpochOf(l.id)
 }
 
 // EpochAt returns the leader epoch of an offset, or -1 if it is not known.

@@ -14,7 +14,7 @@ import (
 // maxFollowInterval is the longest that a read replica leaves between looks at the bucket.
 const maxFollowInterval = time.Second
 
-// startReplica serves another node's store, and writes nothing to the bucket.
+// startReplica serves the store of another node or of a cluster, and writes nothing to the bucket.
 func (e *Engine) startReplica(ctx context.Context) error {
 	if e.o.Slots > 0 {
 		return errors.New("a read replica follows one slot: add its number to remote.url, and leave remote.slots at 0")
@@ -32,13 +32,12 @@ func (e *Engine) startReplica(ctx context.Context) error {
 	return nil
 }
 
-// follow reads the tail before the catalog, which then names every topic in it.
 func (e *Engine) follow(ctx context.Context) error {
-	if err := e.manager.ReadTail(ctx); err != nil {
-		return err
-	}
 	latest, err := manifest.ReadCatalog(ctx, e.store)
 	if err != nil {
+		return err
+	}
+	if err := e.manager.ReadTails(ctx, latest.Shared()); err != nil {
 		return err
 	}
 	if known := e.catalog.committed.Load(); latest.Revision != known.Revision {

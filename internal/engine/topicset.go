@@ -35,7 +35,7 @@ type Topic struct {
 // Assignment says which nodes hold a partition, and which leads it.
 func (t *Topic) Assignment(n int32) replication.Assignment {
 	if t.assignments == nil {
-		return replication.Alone(t.manager.LeaderEpoch())
+		return replication.Alone(t.manager.LeaderEpochOf(tiering.Partition{Topic: t.ID, Number: n}))
 	}
 	return t.assignments[n]
 }
