@@ -158,12 +158,16 @@ func (l *Log) readMark(c *checkpoint) (mark, error) {
 	if err == nil {
 		data, _, err = unseal(name, markMagic, data)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errUnreadable) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrUnreadable) {
 		return mark{}, err
 	}
 	if len(data) != markSize || binary.BigEndian.Uint64(data) != c.ID {
 		return saved, nil
 	}
-	field := func(i int) int64 { return int64(binary.BigEndian.Uint64(data[8*i:])) }
-	return mark{checkpoint: c.ID, end: field(1), size: field(2), firstAppend: field(3)}, nil
+	return decodeMark(data), nil
+}
+
+func decodeMark(payload []byte) mark {
+	field := func(i int) int64 { return int64(binary.BigEndian.Uint64(payload[8*i:])) }
+	return mark{checkpoint: uint64(field(0)), end: field(1), size: field(2), firstAppend: field(3)}
 }

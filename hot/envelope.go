@@ -2,7 +2,6 @@ package hot
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 )
@@ -15,11 +14,7 @@ const (
 	envelopeHead = magicSize + 2
 )
 
-var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-	errUnreadable = errors.New("fails its checksum")
-)
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // seal returns the contents of one of our own files, reusing buf: two copies of
 // magic, version, payload and CRC, so that damage to one costs nothing.
@@ -35,14 +30,23 @@ func seal(buf []byte, magic string, payload []byte) []byte {
 func unseal(name, magic string, data []byte) (payload []byte, first bool, err error) {
 	half := len(data) / 2
 	for i, c := range [][]byte{data[:half], data[half:]} {
-		n := len(c) - crc32.Size
-		if n < envelopeHead || string(c[:magicSize]) != magic || crc32.Checksum(c[:n], castagnoli) != binary.BigEndian.Uint32(c[n:]) {
+		if !intact(c) || string(c[:magicSize]) != magic {
 			continue
 		}
 		if v := binary.BigEndian.Uint16(c[magicSize:]); v != formatVersion {
-			return nil, false, fmt.Errorf("%w: %s has format version %d and this tierlog reads version %d; upgrade tierlog", ErrFormat, name, v, formatVersion)
+			return nil, false, newer(name, v, formatVersion)
 		}
-		return c[envelopeHead:n], i == 0, nil
+		return c[envelopeHead : len(c)-crc32.Size], i == 0, nil
 	}
-	return nil, false, fmt.Errorf("%s %w", name, errUnreadable)
+	return nil, false, fmt.Errorf("%s %w", name, ErrUnreadable)
+}
+
+// intact reports whether one copy passes its checksum.
+func intact(c []byte) bool {
+	n := len(c) - crc32.Size
+	return n >= envelopeHead && crc32.Checksum(c[:n], castagnoli) == binary.BigEndian.Uint32(c[n:])
+}
+
+func newer(name string, version, known uint16) error {
+	return fmt.Errorf("%w: %s has format version %d and this tierlog reads version %d; upgrade tierlog", ErrNewer, name, version, known)
 }

@@ -24,6 +24,10 @@ var (
 	ErrBackwards = errors.New("write is behind the log")
 	// ErrFormat means that a directory was written in a format that this version cannot use.
 	ErrFormat = errors.New("unsupported format")
+	// ErrNewer is the ErrFormat of a sound file that a later release wrote.
+	ErrNewer = fmt.Errorf("%w", ErrFormat)
+	// ErrUnreadable means that both copies of a checkpoint or a mark are damaged.
+	ErrUnreadable = errors.New("fails its checksum")
 
 	errOtherTopic = errors.New("directory belongs to another topic")
 )

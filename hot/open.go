@@ -81,7 +81,7 @@ func (r *recovery) run() error {
 // loadCheckpoint returns nil if there is no usable checkpoint. It also settles the topic id.
 func (r *recovery) loadCheckpoint() (*checkpoint, error) {
 	c, sound, err := readCheckpoint(r.shared.FS, r.dir)
-	if errors.Is(err, errUnreadable) {
+	if errors.Is(err, ErrUnreadable) {
 		r.warn("rebuilding the checkpoint from the segments", err)
 		err = r.copyAside(filepath.Join(r.dir, checkpointName), 0, checkpointName)
 	} else if errors.Is(err, fs.ErrNotExist) {

@@ -18,6 +18,8 @@ const (
 	snapshotCovered   = 6  // the CRC covers what follows the version and itself
 	snapshotHeadSize  = 10 // version, CRC, number of entries
 	snapshotEntrySize = 46
+	// No checksum covers the version, so one above this is taken for damage.
+	maxSnapshotVersion = 15
 )
 
 var errSnapshot = errors.New("damaged producer snapshot")
@@ -54,9 +56,13 @@ func (ps producers) encode(now int64) []byte {
 
 func checkSnapshot(data []byte) error {
 	be := binary.BigEndian
-	if len(data) < snapshotHeadSize || be.Uint16(data) != snapshotVersion ||
-		be.Uint32(data[2:]) != crc32.Checksum(data[snapshotCovered:], castagnoli) ||
-		int64(be.Uint32(data[snapshotCovered:]))*snapshotEntrySize != int64(len(data)-snapshotHeadSize) {
+	if len(data) < snapshotHeadSize || be.Uint32(data[2:]) != crc32.Checksum(data[snapshotCovered:], castagnoli) {
+		return errSnapshot
+	}
+	switch version := be.Uint16(data); {
+	case version > snapshotVersion && version <= maxSnapshotVersion:
+		return newer("the producer snapshot", version, snapshotVersion)
+	case version != snapshotVersion || int64(be.Uint32(data[snapshotCovered:]))*snapshotEntrySize != int64(len(data)-snapshotHeadSize):
 		return errSnapshot
 	}
 	return nil
@@ -67,15 +73,14 @@ func decodeProducers(data []byte) (producers, error) {
 	if len(data) == 0 {
 		return nil, nil
 	}
-	if err := checkSnapshot(data); err != nil {
+	entries, err := DecodeSnapshot(data)
+	if err != nil {
 		return nil, err
 	}
 	var ps producers
-	be := binary.BigEndian
-	for e := range slices.Chunk(data[snapshotHeadSize:], snapshotEntrySize) {
-		b := sentBatch{lastSequence: int32(be.Uint32(e[10:])), lastOffset: int64(be.Uint64(e[14:])), delta: int32(be.Uint32(e[22:]))}
-		if b.lastOffset >= 0 { // Kafka also lists producers that have written no records
-			ps.remember(int64(be.Uint64(e)), int16(be.Uint16(e[8:])), b, int64(be.Uint64(e[26:])))
+	for _, e := range entries {
+		if e.LastOffset >= 0 { // Kafka also lists producers that have written no records
+			ps.remember(e.Producer, e.ProducerEpoch, sentBatch{lastSequence: e.LastSequence, lastOffset: e.LastOffset, delta: e.OffsetDelta}, e.Timestamp)
 		}
 	}
 	return ps, nil
@@ -119,6 +124,9 @@ func (l *Log) snapshotAt(list []*segment) ([]byte, error) {
 	data, err := vfs.ReadFile(l.shared.FS, name)
 	if err == nil {
 		err = checkSnapshot(data)
+	}
+	if errors.Is(err, ErrNewer) {
+		return nil, fmt.Errorf("%s: %w, or remove the file if no later release has used this directory", name, err)
 	}
 	if !errors.Is(err, errSnapshot) && !errors.Is(err, fs.ErrNotExist) {
 		return data, err

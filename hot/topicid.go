@@ -26,7 +26,7 @@ func TopicID(fsys vfs.FS, dir string) ([16]byte, error) {
 	switch {
 	case err == nil:
 		return [16]byte(c.TopicID), nil
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, errUnreadable):
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, ErrUnreadable):
 		return readMetadata(fsys, dir)
 	}
 	return [16]byte{}, err

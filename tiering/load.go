@@ -207,6 +207,9 @@ func (m *Manager) manifestOptions(p Partition) manifest.Options {
 func (m *Manager) currentMark() int64 { return int64(m.o.Tenure) + 1 }
 
 func (l *Log) openLocal() (*hot.Log, error) {
+	if _, _, err := ReadWatermarks(l.m.o.FS, l.dir); err != nil {
+		return nil, err
+	}
 	return hot.Open(l.dir, hot.Options{
 		Shared: l.m.shared, TopicID: l.id.Topic, Settings: *l.settings.Load(), AsideDir: l.asideDir,
 		Rolled: func() { l.m.uploads.push(l) },

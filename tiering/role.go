@@ -88,7 +88,7 @@ func (l *Log) openReplica() error {
 			l.unshippedSince.Store(time.Now().UnixNano())
 		}
 	}
-	raise(&l.savedTiered, l.readWatermark(tieredFile))
+	l.loadWatermarks()
 	l.publish(local)
 	return nil
 }

@@ -3,17 +3,15 @@ package dump
 import (
 	"bytes"
 	"compress/gzip"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
-	"hash/crc32"
 	"io"
 	"strings"
 
+	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/manifest"
+	"github.com/tierlog/tierlog/tiering"
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // document prints a catalog, a node record, a manifest or a journal.
 func (d *dumper) document(name string, data []byte) error {
@@ -61,34 +59,33 @@ func (d *dumper) page(name string, data []byte) error {
 	return d.document(name, plain)
 }
 
-// checkpoint prints a partition's checkpoint or its mark. Each is two copies of
-// a magic number, a version, a payload and a CRC.
+// checkpoint prints a partition's checkpoint or its mark.
 func (d *dumper) checkpoint(name string, data []byte) error {
-	const head, markSize = 6, 32
-	var payload []byte
-	for i, c := range [][]byte{data[:len(data)/2], data[len(data)/2:]} {
-		n := len(c) - crc32.Size
-		if n >= head && crc32.Checksum(c[:n], castagnoli) == binary.BigEndian.Uint32(c[n:]) {
-			payload = c[head:n]
-		} else {
-			d.damage("one of its two copies fails its checksum", number("position", i*(len(data)/2)))
-		}
+	s, err := hot.DecodeSealed("it", data)
+	if err != nil {
+		return err
+	}
+	for _, position := range s.Damaged {
+		d.damage("one of its two copies fails its checksum", number("position", position))
 	}
 	switch {
-	case payload == nil:
-		return d.text(name, data)
-	case len(payload) == markSize && !json.Valid(payload):
-		d.line("synced", number("end", int64At(payload, 8)), number("bytes", int64At(payload, 16)), millis("first_append", int64At(payload, 24)))
+	case s.Mark != nil:
+		d.line("synced", number("end", s.Mark.End), number("bytes", s.Mark.Size), millis("first_append", s.Mark.FirstAppend))
 		return nil
+	case s.Checkpoint != nil:
+		return d.body(name, s.Checkpoint)
 	}
-	return d.body(name, payload)
+	return d.text(name, data)
 }
 
 func (d *dumper) watermark(_ string, data []byte) error {
-	if len(data) != 8+crc32.Size || crc32.Checksum(data[:8], castagnoli) != binary.BigEndian.Uint32(data[8:]) {
+	offset, err := tiering.DecodeWatermark(data)
+	if errors.Is(err, hot.ErrUnreadable) {
 		d.damage("it fails its checksum", blob("begins", data[:min(len(data), previewBytes)]))
 		return nil
+	} else if err != nil {
+		return err
 	}
-	d.line("watermark", number("offset", int64At(data, 0)))
+	d.line("watermark", number("offset", offset))
 	return nil
 }

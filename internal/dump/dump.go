@@ -89,7 +89,7 @@ func recognise(name string, head []byte) kind {
 		return sealed
 	case ending == ".metadata":
 		return kind{"text", whole((*dumper).text)}
-	case ending == ".watermark":
+	case ending == ".watermark" || begins("TLWM"):
 		return kind{"watermark", whole((*dumper).watermark)}
 	case begins("TLTL") || strings.HasPrefix(base, "tail-") || filepath.Base(filepath.Dir(filepath.Dir(name))) == "tail":
 		return tail

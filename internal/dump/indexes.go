@@ -3,17 +3,17 @@ package dump
 import (
 	"bytes"
 	"encoding/binary"
-	"hash/crc32"
+	"errors"
 	"regexp"
 	"strconv"
+
+	"github.com/tierlog/tierlog/hot"
 )
 
 // The sizes of Kafka's entries.
 const (
-	offsetEntryBytes   = 8
-	timeEntryBytes     = 12
-	snapshotHeadBytes  = 10
-	snapshotEntryBytes = 46
+	offsetEntryBytes = 8
+	timeEntryBytes   = 12
 )
 
 var baseInName = regexp.MustCompile(`(\d{20})\.\w+$`)
@@ -66,16 +66,15 @@ func (d *dumper) index(data []byte, width int, print func(entry []byte) [2]int64
 }
 
 func (d *dumper) snapshot(_ string, data []byte) error {
-	if len(data) < snapshotHeadBytes {
-		d.damage("the file ends inside its header", number("position", 0))
-		return nil
+	entries, err := hot.DecodeSnapshot(data)
+	if errors.Is(err, hot.ErrNewer) {
+		return err
+	} else if err != nil {
+		d.damage("it is cut short or fails its checksum", number("position", 0))
 	}
-	if binary.BigEndian.Uint16(data) != 1 || crc32.Checksum(data[6:], castagnoli) != binary.BigEndian.Uint32(data[2:]) {
-		d.damage("it is not of version 1, or fails its checksum", number("position", 0))
-	}
-	for e := data[snapshotHeadBytes:]; len(e) >= snapshotEntryBytes; e = e[snapshotEntryBytes:] {
-		d.line("producer", number("producer", int64At(e, 0)), number("producer_epoch", int16(binary.BigEndian.Uint16(e[8:]))),
-			number("last_sequence", int32At(e, 10)), number("last_offset", int64At(e, 14)), number("offset_delta", int32At(e, 22)), millis("timestamp", int64At(e, 26)))
+	for _, e := range entries {
+		d.line("producer", number("producer", e.Producer), number("producer_epoch", e.ProducerEpoch), number("last_sequence", e.LastSequence),
+			number("last_offset", e.LastOffset), number("offset_delta", e.OffsetDelta), millis("timestamp", e.Timestamp))
 	}
 	return d.stopped()
 }

@@ -1,47 +1,33 @@
 package importer
 
 import (
-	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/vfs"
 )
 
 // This file is for a source that is tierlog's own data directory, whose bucket is lost.
 
-// readOwnLogStart takes the log start from tierlog's checkpoint, if there is
-// one. That is two copies of a magic number, a version, JSON and a CRC.
+// readOwnLogStart takes the log start from tierlog's checkpoint, if there is one.
 func (p *Partition) readOwnLogStart() error {
-	const head = "TLCP\x00\x01"
-	name := filepath.Join(p.Directory, "tierlog.checkpoint")
-	data, err := os.ReadFile(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	switch start, err := hot.LogStart(vfs.OS(), p.Directory); {
+	case errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, hot.ErrUnreadable):
+		p.note("%v, so records that were trimmed may come back", err)
+	case err != nil:
 		return err
-	}
-	for _, c := range [][]byte{data[:len(data)/2], data[len(data)/2:]} {
-		var checkpoint struct {
-			LogStart int64 `json:"log_start"`
-		}
-		n := len(c) - crc32.Size
-		if n >= len(head) && string(c[:len(head)]) == head && crc32.Checksum(c[:n], castagnoli) == binary.BigEndian.Uint32(c[n:]) &&
-			json.Unmarshal(c[len(head):n], &checkpoint) == nil {
-			if p.logStart = checkpoint.LogStart; len(p.segments) > 0 && p.logStart < p.segments[0].base {
-				p.note("offsets [%d, %d) were only in the bucket, and are not imported", p.logStart, p.segments[0].base)
-			}
-			return nil
+	default:
+		if p.logStart = start; len(p.segments) > 0 && start < p.segments[0].base {
+			p.note("offsets [%d, %d) were only in the bucket, and are not imported", start, p.segments[0].base)
 		}
 	}
-	p.note("%s cannot be read, so records that were trimmed may come back", name)
 	return nil
 }
 
