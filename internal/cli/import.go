@@ -16,11 +16,14 @@ import (
 	"github.com/tierlog/tierlog/internal/config"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/importer"
+	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/remote"
 )
 
 // leasePatience is how long an import waits for the store, beyond the lease of a writer that died.
 const leasePatience = 15 * time.Second
+
+var errImportCluster = errors.New("a cluster takes no import: import first, into a new store and without cluster.etcd, and then grow that node into a cluster")
 
 func (a *app) importCommand() *cobra.Command {
 	var file string
@@ -31,6 +34,7 @@ func (a *app) importCommand() *cobra.Command {
 		Short: "Import the topics and group offsets of a stopped Kafka broker",
 		Long: `Import the log directories of a stopped Kafka broker, or of several, with their
 offsets, timestamps and group offsets. The tierlog server must be stopped too.
+A cluster takes no import: import into a single node, and then grow that.
 
 The source is never changed, and may be larger than this node's disk. An import
 that was interrupted goes on when it is run again. Imported topics keep
@@ -48,6 +52,9 @@ and the exit code is 1.`,
 			}
 			if err := checkImport(c, sources); err != nil {
 				return usageError{err}
+			}
+			if err := refuseCluster(ctx, node); err != nil {
+				return err
 			}
 			steps := &stepBar{app: a}
 			defer steps.finish()
@@ -80,7 +87,21 @@ and the exit code is 1.`,
 	return a.printsJSON(cmd)
 }
 
+// refuseCluster looks at the store before the source is read, which can take hours.
+// Any other trouble with the bucket is for the import itself to wait out or report.
+func refuseCluster(ctx context.Context, node engine.Options) error {
+	ctx, cancel := context.WithTimeout(ctx, leasePatience)
+	defer cancel()
+	if catalog, err := manifest.ReadCatalog(ctx, remote.NewClient(node.Bucket, remote.ClientOptions{Logger: node.Logger})); err == nil && catalog.Shared() {
+		return usageError{errImportCluster}
+	}
+	return nil
+}
+
 func checkImport(c config.Config, sources []string) error {
+	if c.Cluster.Enabled() {
+		return errImportCluster
+	}
 	if c.Remote.ReadOnly {
 		return errors.New("remote.read_only is set; import with the writer's configuration")
 	}
@@ -118,6 +139,8 @@ func runImport(ctx context.Context, c config.Config, node engine.Options, plan *
 	e, err := engine.Open(patient, node)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("the store's lease is not to be had; stop its server, and check that the bucket answers: %w", err)
+	} else if errors.Is(err, manifest.ErrShared) {
+		return fmt.Errorf("%w: %w", engine.ErrOtherStore, errImportCluster)
 	} else if err != nil {
 		return err
 	}
