@@ -72,19 +72,21 @@ func Tool(tb testing.TB, name string, args ...string) *exec.Cmd {
 func ToolClass(tb testing.TB, name string) string {
 	tb.Helper()
 	class, ok := map[string]string{
-		"configs":            "org.apache.kafka.tools.ConfigCommand",
-		"console-consumer":   "org.apache.kafka.tools.consumer.ConsoleConsumer",
-		"console-producer":   "org.apache.kafka.tools.ConsoleProducer",
-		"consumer-groups":    "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
-		"consumer-perf-test": "org.apache.kafka.tools.ConsumerPerformance",
-		"delete-records":     "org.apache.kafka.tools.DeleteRecordsCommand",
-		"dump-log":           "org.apache.kafka.tools.DumpLogSegments",
-		"e2e-latency":        "org.apache.kafka.tools.EndToEndLatency",
-		"get-offsets":        "org.apache.kafka.tools.GetOffsetShell",
-		"log-dirs":           "org.apache.kafka.tools.LogDirsCommand",
-		"producer-perf-test": "org.apache.kafka.tools.ProducerPerformance",
-		"storage":            "kafka.tools.StorageTool",
-		"topics":             "org.apache.kafka.tools.TopicCommand",
+		"configs":             "org.apache.kafka.tools.ConfigCommand",
+		"console-consumer":    "org.apache.kafka.tools.consumer.ConsoleConsumer",
+		"console-producer":    "org.apache.kafka.tools.ConsoleProducer",
+		"consumer-groups":     "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
+		"consumer-perf-test":  "org.apache.kafka.tools.ConsumerPerformance",
+		"delete-records":      "org.apache.kafka.tools.DeleteRecordsCommand",
+		"dump-log":            "org.apache.kafka.tools.DumpLogSegments",
+		"e2e-latency":         "org.apache.kafka.tools.EndToEndLatency",
+		"get-offsets":         "org.apache.kafka.tools.GetOffsetShell",
+		"leader-election":     "org.apache.kafka.tools.LeaderElectionCommand",
+		"log-dirs":            "org.apache.kafka.tools.LogDirsCommand",
+		"producer-perf-test":  "org.apache.kafka.tools.ProducerPerformance",
+		"reassign-partitions": "org.apache.kafka.tools.reassign.ReassignPartitionsCommand",
+		"storage":             "kafka.tools.StorageTool",
+		"topics":              "org.apache.kafka.tools.TopicCommand",
 	}[name]
 	if !ok {
 		tb.Fatalf("no Kafka tool is named %q", name)

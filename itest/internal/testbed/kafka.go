@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -14,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// A Kafka is a one-node Apache Kafka cluster in KRaft mode.
+// A Kafka is a node of Apache Kafka in KRaft mode, which is both a broker and a controller.
 type Kafka struct {
 	*Process // nil before the first Launch
 
@@ -26,10 +27,33 @@ type Kafka struct {
 	properties string
 }
 
-// NewKafka formats a broker's storage. The overrides are broker properties.
+// NewKafka formats the storage of a cluster's only node. The overrides are broker properties.
 func NewKafka(tb testing.TB, overrides map[string]string) *Kafka {
 	tb.Helper()
-	dir, controller := tb.TempDir(), FreeAddr(tb)
+	return NewKafkaCluster(tb, 1, overrides)[0]
+}
+
+// NewKafkaCluster is [NewKafka] for several nodes, which it returns in the order of their ids.
+// None is ready until most have been launched.
+func NewKafkaCluster(tb testing.TB, nodes int, overrides map[string]string) []*Kafka {
+	tb.Helper()
+	controllers, cluster := make([]string, nodes), make([]*Kafka, nodes)
+	for id := range controllers {
+		controllers[id] = FreeAddr(tb)
+	}
+	for id := range cluster {
+		cluster[id] = newKafka(tb, id, controllers, overrides)
+	}
+	return cluster
+}
+
+func newKafka(tb testing.TB, id int, controllers []string, overrides map[string]string) *Kafka {
+	tb.Helper()
+	var voters []string
+	for voter, addr := range controllers {
+		voters = append(voters, fmt.Sprintf("%d@%s", voter, addr))
+	}
+	dir := tb.TempDir()
 	k := &Kafka{
 		Addr:       FreeAddr(tb),
 		LogDir:     filepath.Join(dir, "logs"),
@@ -39,10 +63,10 @@ func NewKafka(tb testing.TB, overrides map[string]string) *Kafka {
 	}
 	properties := map[string]string{
 		"process.roles":                            "broker,controller",
-		"node.id":                                  "0",
-		"listeners":                                "PLAINTEXT://" + k.Addr + ",CONTROLLER://" + controller,
+		"node.id":                                  strconv.Itoa(id),
+		"listeners":                                "PLAINTEXT://" + k.Addr + ",CONTROLLER://" + controllers[id],
 		"controller.listener.names":                "CONTROLLER",
-		"controller.quorum.voters":                 "0@" + controller,
+		"controller.quorum.voters":                 strings.Join(voters, ","),
 		"log.dirs":                                 k.LogDir,
 		"log.cleaner.dedupe.buffer.size":           "16777216",
 		"group.initial.rebalance.delay.ms":         "0",
@@ -60,8 +84,17 @@ func NewKafka(tb testing.TB, overrides map[string]string) *Kafka {
 	if err := os.WriteFile(k.properties, []byte(text.String()), 0o600); err != nil {
 		tb.Fatal(err)
 	}
-	Run(tb, Tool(tb, "storage", "format", "--cluster-id", "dGllcmxvZy10ZXN0YmVkMA", "--config", k.properties))
+	k.Wipe()
 	return k
+}
+
+// Wipe gives a node that is not running an empty, formatted disk.
+func (k *Kafka) Wipe() {
+	k.tb.Helper()
+	if err := os.RemoveAll(k.LogDir); err != nil {
+		k.tb.Fatal(err)
+	}
+	Run(k.tb, Tool(k.tb, "storage", "format", "--cluster-id", "dGllcmxvZy10ZXN0YmVkMA", "--config", k.properties))
 }
 
 // StartKafka is [NewKafka] and then [Kafka.Start].
@@ -78,10 +111,16 @@ func (k *Kafka) Launch() {
 	k.Process = Start(k.tb, JavaWith(k.tb, KafkaJars, k.JVMFlags, "kafka.Kafka", k.properties))
 }
 
-// Start runs the broker and waits until it lists itself as alive.
+// Start is [Kafka.Launch] and then [Kafka.AwaitReady].
 func (k *Kafka) Start() {
 	k.tb.Helper()
 	k.Launch()
+	k.AwaitReady()
+}
+
+// AwaitReady waits until the broker answers, and lists a broker as alive.
+func (k *Kafka) AwaitReady() {
+	k.tb.Helper()
 	client, err := kgo.NewClient(kgo.SeedBrokers(k.Addr), kgo.RequestRetries(0))
 	if err != nil {
 		k.tb.Fatal(err)

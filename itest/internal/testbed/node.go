@@ -20,14 +20,14 @@ import (
 // Binary returns the path of a static tierlog binary, which is built once.
 func Binary(tb testing.TB) string {
 	tb.Helper()
-	path, err := binary()
+	path, err := build()
 	if err != nil {
 		tb.Fatal(err)
 	}
 	return path
 }
 
-var binary = sync.OnceValues(func() (string, error) {
+var build = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("ITEST_BINARY"); path != "" {
 		return path, nil
 	}
@@ -35,11 +35,11 @@ var binary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	path := sharedPath("tierlog")
-	build := exec.Command("go", "build", "-o", path, "./cmd/tierlog")
-	build.Dir = Root()
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	build.Stderr = os.Stderr
-	return path, build.Run()
+	cmd := exec.Command("go", "build", "-o", path, "./cmd/tierlog")
+	cmd.Dir = Root()
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	cmd.Stderr = os.Stderr
+	return path, cmd.Run()
 })
 
 // dependOnSources lists the repository's directories. These tests do not import the product, so
@@ -68,6 +68,7 @@ type Node struct {
 
 	tb     testing.TB
 	config map[string]any
+	peer   string // cluster.listen, set by Join
 }
 
 // NewNode prepares a node with an empty disk, free ports and a directory as its bucket, and

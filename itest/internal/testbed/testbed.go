@@ -1,5 +1,5 @@
 // Package testbed runs real components for black-box tests and benchmarks: the tierlog binary,
-// an S3 store, Apache Kafka and its tools. Everything listens on loopback.
+// an S3 store, etcd, Apache Kafka and its tools. Everything listens on loopback.
 //
 // A package that uses it calls [Main] from TestMain. A test that needs a component which is not
 // installed is skipped, and told why. These variables change what runs:
