@@ -81,19 +81,35 @@ func (w *world) broken() error {
 	return nil
 }
 
+// repair does an operator's part: it starts nodes, restarts those whose disks have failed, and clears small disks.
+func (w *world) repair() {
+	w.reap()
+	for _, m := range w.machines {
+		if p := m.process.Load(); p != nil && p.failing.Load() {
+			w.end(p, true)
+		}
+	}
+	w.startAll()
+	for _, m := range w.machines {
+		m.process.Load().fuse.Store(0)
+		for _, dir := range w.options.DataDirs {
+			if w.cramped {
+				_ = m.fs.RemoveAll(dir + "/set-aside") // fails only if the process has crashed
+			}
+		}
+	}
+}
+
 // settle stops the faults, and expects the cluster to heal and to hold what it owes.
 func (w *world) settle() {
 	if w.calm() {
 		return
 	}
 	w.clearUp()
+	w.endOrphan()
 	deadline := time.Now().Add(recovery)
 	for whole := time.Now(); time.Since(whole) < lateness+maxLag; time.Sleep(250 * time.Millisecond) {
-		w.reap()
-		w.startAll()
-		for _, m := range w.machines {
-			m.process.Load().fuse.Store(0)
-		}
+		w.repair()
 		if err := w.broken(); err != nil {
 			if whole = time.Now(); whole.After(deadline) {
 				w.must(fmt.Errorf("no healing: %w", err))
@@ -106,7 +122,7 @@ func (w *world) settle() {
 		if !e.owed() && (e.level > nothing || e.ackedAt.Before(time.Now().Add(-maxLag))) {
 			e.level, e.ackedAt = nothing, time.Time{}
 		}
-		e.wipes, e.torn = 0, false
+		e.mishaps = mishaps{}
 	})
 	w.calmSince = time.Now()
 	w.checkAll()
@@ -168,14 +184,19 @@ func (w *world) checkReplicas() {
 
 // checkTails expects a cluster that has been idle for longer than segment.ms to
 // keep tail objects only for log starts and group commits, and each manifest to
-// depend on its leader's tail alone.
+// depend on its leader's tail alone. Deleted topics must be gone.
 func (w *world) checkTails() error {
 	const sealSize = 16
 	objects := slices.DeleteFunc(w.bucket.Keys(), func(key string) bool {
 		return !strings.HasPrefix(key, "tail/") || len(w.bucket.Bytes(key)) <= sealSize
 	})
-	if len(objects) > w.group.tried+w.trims {
+	// Retention counts as one more trim.
+	if len(objects) > w.group.tried+w.trims+1 {
 		return fmt.Errorf("%d commits and %d trims leave %d tail objects: %v", w.group.tried, w.trims, len(objects), objects)
+	}
+	catalog, err := manifest.ReadCatalog(w.ctx, w.observer)
+	if w.must(err); len(catalog.Deleted) > 0 {
+		return fmt.Errorf("%d deleted topics are left", len(catalog.Deleted))
 	}
 	for _, p := range w.partitions {
 		view, err := manifest.Load(w.ctx, manifest.Options{Client: w.observer, Topic: p.topic.id, Partition: p.number})
@@ -205,7 +226,7 @@ func (w *world) finish() {
 		commit := w.group.owed
 		w.disturb()
 		w.loseEtcd(true)
-		w.group.owed, w.group.wipes = commit, 0
+		w.group.owed, w.group.mishaps = commit, mishaps{}
 		w.settle()
 		w.commit()
 	}

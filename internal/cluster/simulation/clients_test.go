@@ -18,8 +18,11 @@ import (
 	"github.com/tierlog/tierlog/tiering"
 )
 
-// requestTimeout is how long a client waits for an answer.
-const requestTimeout = 4 * time.Second
+const (
+	// requestTimeout is how long a client waits for an answer.
+	requestTimeout = 4 * time.Second
+	maxBatch       = 3
+)
 
 func (w *world) startClients() {
 	for i, p := range w.partitions {
@@ -36,7 +39,11 @@ type leadership struct {
 
 // leaders returns every node that believes itself a partition's leader.
 func (w *world) leaders(p *partition) (all []leadership) {
-	for _, by := range w.running() {
+	running := w.running()
+	if orphan := w.orphan.Load(); orphan != nil && orphan.running() {
+		running = append(running, orphan)
+	}
+	for _, by := range running {
 		if t, err := by.engine.Load().Topic(p.topic.name); err == nil && t.Leads(p.number) {
 			all = append(all, leadership{term{by, t.Assignment(p.number).Epoch}, t.Partitions[p.number]})
 		}
@@ -47,7 +54,10 @@ func (w *world) leaders(p *partition) (all []leadership) {
 // unexpected returns an error that no fault explains.
 func (l leadership) unexpected(what string, err error) error {
 	retriable := []error{tiering.ErrClosed, tiering.ErrUnavailable, tiering.ErrTooFewReplicas, context.DeadlineExceeded, context.Canceled}
-	if err == nil || l.by.crashed.Load() || slices.ContainsFunc(retriable, func(target error) bool { return errors.Is(err, target) }) {
+	if l.by.w.cramped {
+		retriable = append(retriable, tiering.ErrDiskFull)
+	}
+	if err == nil || l.by.crashed.Load() || l.by.failing.Load() || slices.ContainsFunc(retriable, func(target error) bool { return errors.Is(err, target) }) {
 		return nil
 	}
 	return fmt.Errorf("%s on %s: %w", what, l.by.name, err)
@@ -74,9 +84,9 @@ func (pr *producer) stamp(b record.Batch) {
 func (w *world) newBatch(p *partition, r *rand.Rand) (entries []*entry, b record.Batch) {
 	var records []record.Record
 	w.locked(func() {
-		for range 1 + r.IntN(3) {
+		for range 1 + r.IntN(maxBatch) {
 			w.records++
-			e := &entry{p: p, id: w.records, key: fmt.Sprint("k", r.IntN(20)), tombstone: r.IntN(4) == 0}
+			e := &entry{p: p, id: w.records, key: fmt.Sprint("k", r.IntN(20)), tombstone: r.IntN(4) == 0, mishaps: w.atStart()}
 			entries, p.entries, p.byID[e.id] = append(entries, e), append(p.entries, e), e
 			records = append(records, record.Record{
 				Key: []byte(e.key), Value: e.value(), Timestamp: time.Now().UnixMilli(),
@@ -144,6 +154,9 @@ func (w *world) send(p *partition, r *rand.Rand, entries []*entry, batch record.
 		receipt, err = l.log.Append(ctx, batch)
 	}
 	if err == nil {
+		if keep := p.topic.keep; keep > 0 {
+			w.locked(func() { p.trimmedTo = max(p.trimmedTo, receipt.End+maxBatch-keep) })
+		}
 		err = l.log.Await(ctx, receipt, all)
 	}
 	if !errors.Is(err, tiering.ErrTooFewReplicas) || receipt.End > 0 {
@@ -214,9 +227,9 @@ func (w *world) consume(p *partition, r *rand.Rand) {
 // group is a consumer group that commits a rising number as its metadata.
 type group struct {
 	tried, owed int
-	// epoch is that of the coordinator which acknowledged owed, and wipes counts the disks lost since.
+	// epoch is that of the coordinator which acknowledged owed.
 	epoch int32
-	wipes int
+	mishaps
 }
 
 // commit checks that the group's last commit has lasted, and makes another.
@@ -230,7 +243,7 @@ func (w *world) commit() {
 			continue
 		}
 		commits, err := offsets.Fetch(w.within(requestTimeout), name)
-		if err == nil && g.owed > 0 && g.wipes < 2 {
+		if err == nil && g.owed > 0 && g.survived(2) {
 			if len(commits) != 1 || commits[0].Metadata < fmt.Sprintf("%04d", g.owed) {
 				w.must(fmt.Errorf("commit %d was acknowledged, but %s has %+v", g.owed, p.name, commits))
 			}
@@ -241,8 +254,8 @@ func (w *world) commit() {
 		}
 		w.say("commit %d on %s in epoch %d: %v", g.tried, p.name, epoch, err)
 		if err == nil {
-			g.owed, g.epoch, g.wipes = g.tried, epoch, 0
-		} else if w.calm() && !errors.Is(err, engine.ErrNotCoordinator) && !errors.Is(err, tiering.ErrNotLeader) {
+			g.owed, g.epoch, g.mishaps = g.tried, epoch, w.atStart()
+		} else if w.calm() && !w.cramped && !errors.Is(err, engine.ErrNotCoordinator) && !errors.Is(err, tiering.ErrNotLeader) {
 			w.must(fmt.Errorf("commit: %w", err))
 		}
 	}

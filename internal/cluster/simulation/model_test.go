@@ -30,6 +30,8 @@ type topic struct {
 	size               int32
 	factor, minInSync  int
 	unclean, compacted bool
+	// keep, unless 0, is retention.records.
+	keep int64
 	// copies is the fewest disks on which a commit has ever had to be.
 	copies int
 }
@@ -64,10 +66,36 @@ type entry struct {
 	from    term
 	level   level
 	ackedAt time.Time
-	// wipes counts the disks that were lost, and torn tells of a loss of power,
-	// since it was first sent or all replicas were last in sync.
-	wipes int
-	torn  bool
+	mishaps
+}
+
+// mishaps are what has happened since a record was first sent, or all replicas were last in sync.
+type mishaps struct {
+	// wipes counts the disks that were lost, and failures those that could not be written.
+	wipes, failures int
+	powerLost       bool
+}
+
+// survived reports whether a copy must be left. A disk that fails gives up its copy unless that is the last.
+func (m mishaps) survived(copies int) bool { return m.wipes == 0 || m.wipes+m.failures < copies }
+
+// befall records a mishap.
+func (w *world) befall(note func(*mishaps)) {
+	note(&w.group.mishaps)
+	w.eachEntry(func(e *entry) { note(&e.mishaps) })
+}
+
+// atStart returns the mishaps of a new record. An orphan's copy is lost before it is made.
+func (w *world) atStart() (m mishaps) {
+	if w.orphan.Load() != nil {
+		m.wipes++
+	}
+	for _, p := range w.running() {
+		if p.failing.Load() {
+			m.failures++
+		}
+	}
+	return m
 }
 
 func (e *entry) String() string {
@@ -88,8 +116,8 @@ func (e *entry) owed() bool {
 	}
 	t := e.p.topic
 	unsynced := t.durability == "page-cache" || e.level == visible && t.copies == 1
-	return e.wipes < t.copies && e.from.epoch >= e.p.uncleanIn &&
-		(!e.torn || !unsynced || e.from.epoch >= e.p.recoveredIn)
+	return e.survived(t.copies) && e.from.epoch >= e.p.uncleanIn &&
+		(!e.powerLost || !unsynced || e.from.epoch >= e.p.recoveredIn)
 }
 
 // partition is what has been promised of one partition.
@@ -151,7 +179,7 @@ func (p *partition) found(e *entry, at place, from term, promised level) error {
 		e.place, e.from, e.level = at, from, promised
 	} else if e.place == at {
 		e.level = max(e.level, promised)
-	} else if again := (entry{p: p, from: from, level: promised, wipes: e.wipes, torn: e.torn}); again.owed() && e.offset >= p.trimmedTo {
+	} else if again := (entry{p: p, from: from, level: promised, mishaps: e.mishaps}); again.owed() && e.offset >= p.trimmedTo {
 		return fmt.Errorf("%v: %v is also at %v", p, e, at)
 	}
 	if !e.owed() {

@@ -66,6 +66,8 @@ type process struct {
 	fuse atomic.Int64
 	// crashed is set once nothing that it does has any effect, and stopping once it is told to stop.
 	crashed, stopping atomic.Bool
+	// An orphaned process is cut off from etcd. A failing one cannot sync its segments.
+	orphaned, failing atomic.Bool
 
 	mu sync.Mutex
 	// requests counts those of each kind, so that a fault depends on the seed
@@ -77,7 +79,10 @@ func (w *world) newProcess(m *machine) *process {
 	w.processes++
 	p := &process{w: w, m: m, name: fmt.Sprintf("%d.%d", m.id, w.processes), listener: newListener(), requests: map[string]uint64{}}
 	p.ctx, p.cancel = context.WithCancel(w.ctx)
-	m.fs.FailWith(func(op memfs.Op, _ string) error {
+	m.fs.FailWith(func(op memfs.Op, name string) error {
+		if op == memfs.OpSync && p.failing.Load() && strings.HasSuffix(name, ".log") {
+			return errInjected
+		}
 		if op == memfs.OpRead || op == memfs.OpSize || op == memfs.OpOpen {
 			return p.burn(0)
 		}
@@ -124,13 +129,21 @@ func (w *world) end(p *process, powerLoss bool) {
 	p.m.process.Store(nil)
 	if powerLoss {
 		p.m.fs = p.m.fs.PowerLoss(w.random)
-		w.eachEntry(func(e *entry) { e.torn = true })
+		w.befall(func(m *mishaps) { m.powerLost = true })
 	} else {
 		p.m.fs = p.m.fs.Kill()
 	}
 	p.cancel()
 	if e := p.engine.Load(); e != nil && !e.Clustered() {
 		_ = e.Close(p.ctx) // as in start
+	}
+}
+
+func (w *world) endOrphan() {
+	if p := w.orphan.Swap(nil); p != nil {
+		w.say("%s ends", p.name)
+		p.crashed.Store(true)
+		p.cancel()
 	}
 }
 
@@ -204,7 +217,11 @@ func (p *process) bucketFault(r membucket.Request) membucket.Fault {
 }
 
 func (p *process) etcdFault(op string) memstore.Fault {
-	return memstore.Fault(p.fault(op, op == memstore.Swap || op == memstore.Revoke, p.m.etcd.Load(), 10*time.Millisecond))
+	now := p.m.etcd.Load()
+	if p.orphaned.Load() {
+		now = silent
+	}
+	return memstore.Fault(p.fault(op, op == memstore.Swap || op == memstore.Revoke, now, 10*time.Millisecond))
 }
 
 // reaches waits until a packet from p has arrived at a machine, as TCP would resend it.

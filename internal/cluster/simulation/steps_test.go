@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/internal/vfs/memfs"
@@ -36,6 +37,8 @@ func (w *world) step() {
 		{4, w.failOverTwice},
 		{2, w.strikeAll},
 		{4, w.lightFuse},
+		{2, w.replaceMachine},
+		{1, w.failDisk},
 		{5, w.cutPeers},
 		{3, w.isolateLeader},
 		{4, func() { oneOf(w.random, w.machines...).etcd.Store(w.badWeather("etcd of one")) }},
@@ -46,6 +49,7 @@ func (w *world) step() {
 		{2, func() { w.change(w.pick(), "preferred election", replication.Assignment.ElectPreferred) }},
 		{2, w.electUnclean},
 		{1, w.alterTopic},
+		{2, w.recreateScratch},
 		{1, func() { w.loseEtcd(w.random.IntN(2) == 0) }},
 	}
 	var deck []func()
@@ -122,8 +126,14 @@ func (w *world) strike(m *machine) {
 	if p := m.process.Load(); p != nil {
 		w.end(p, w.random.IntN(2) == 0)
 	}
-	if w.random.IntN(5) == 0 {
+	switch roll := w.random.IntN(10); {
+	case roll < 2:
 		w.wipe(m)
+	case roll < 4 && len(w.options.DataDirs) > 1:
+		dir := oneOf(w.random, w.options.DataDirs...)
+		w.say("%s of %d is wiped", dir, m.id)
+		w.must(errors.Join(m.fs.RemoveAll(dir), m.fs.SyncDir("/")))
+		w.befall(func(m *mishaps) { m.wipes++ })
 	}
 	if w.random.IntN(2) == 0 {
 		if p := w.start(m); w.random.IntN(5) == 0 {
@@ -135,8 +145,31 @@ func (w *world) strike(m *machine) {
 func (w *world) wipe(m *machine) {
 	w.say("the disk of %d is wiped", m.id)
 	m.fs = memfs.New(0)
-	w.group.wipes++
-	w.eachEntry(func(e *entry) { e.wipes++ })
+	w.befall(func(m *mishaps) { m.wipes++ })
+}
+
+// replaceMachine starts a node on an empty disk while its last process, which
+// has lost only etcd, still has its clients, its connections and the bucket.
+func (w *world) replaceMachine() {
+	m := oneOf(w.random, w.machines...)
+	p := m.process.Load()
+	if p == nil || !p.running() || p.engine.Load().Status().Epoch == 0 {
+		return
+	}
+	w.endOrphan()
+	w.say("%s is orphaned", p.name)
+	p.orphaned.Store(true)
+	w.orphan.Store(p)
+	w.wipe(m)
+	w.start(m)
+}
+
+func (w *world) failDisk() {
+	if p := oneOf(w.random, w.machines...).process.Load(); p != nil {
+		w.say("the disk of %s fails", p.name)
+		p.failing.Store(true)
+		w.befall(func(m *mishaps) { m.failures++ })
+	}
 }
 
 func (w *world) strikeAll() {
@@ -230,6 +263,7 @@ func (w *world) stopEtcd() {
 // loseEtcd replaces etcd with an empty one: under running nodes, or with every disk lost as well.
 func (w *world) loseEtcd(andDisks bool) {
 	w.say("etcd is lost")
+	w.endOrphan()
 	for _, m := range w.machines {
 		if p := m.process.Load(); p != nil && (andDisks || w.random.IntN(2) == 0) {
 			w.end(p, w.random.IntN(2) == 0)
@@ -294,6 +328,32 @@ func (w *world) alterTopic() {
 	w.locked(func() { t.copies = min(t.copies, next.factor, next.minInSync) })
 	_, err := oneOf(w.random, running...).engine.Load().AlterTopic(t.name, func(o settings.Overrides) error { return next.replicate(o) }, false)
 	w.say("%s gets a factor of %d and a minimum of %d: %v", t.name, next.factor, next.minInSync, err)
+}
+
+// recreateScratch replaces a topic by a new one of its name, which must start empty.
+func (w *world) recreateScratch() {
+	running := w.running()
+	if len(running) == 0 {
+		return
+	}
+	const name = "scratch"
+	err := oneOf(w.random, running...).engine.Load().DeleteTopic(name)
+	w.say("scratch is deleted: %v", err)
+	created, err := oneOf(w.random, running...).engine.Load().CreateTopic(name, settings.Overrides{"partitions": "1"}, false)
+	if w.say("scratch is created: %v", err); err != nil {
+		return
+	}
+	time.Sleep(100 * time.Millisecond)
+	for _, p := range running {
+		e := p.engine.Load()
+		if t, err := e.TopicByID(created.ID); err == nil && t.Leads(0) {
+			placed, err := e.Append(w.within(time.Second), t, []engine.Outgoing{{}}, true)
+			if err == nil && placed[0].Offset > 0 {
+				w.must(fmt.Errorf("the first record of a new topic is at %+v", placed))
+			}
+			return
+		}
+	}
 }
 
 func (w *world) trim() {

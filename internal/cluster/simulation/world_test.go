@@ -44,6 +44,7 @@ const (
 	// tombstoneLife is the compacted topic's delete.retention.ms.
 	tombstoneLife = 4 * time.Second
 	steps         = 40
+	crampedDisk   = 48 << 10
 	// replays is how often -seed runs its seed, unless it fails sooner.
 	replays = 50
 )
@@ -98,7 +99,9 @@ type world struct {
 
 	options   engine.Options
 	rebalance time.Duration
-	bucket    *membucket.Store
+	// cramped is set if the disk limit is low enough to be reached.
+	cramped bool
+	bucket  *membucket.Store
 	// observer sees the bucket without faults.
 	observer *remote.Client
 	etcd     *memstore.Server
@@ -106,6 +109,8 @@ type world struct {
 	// unfollow ends the model's watch on etcd.
 	unfollow context.CancelFunc
 	machines []*machine
+	// orphan is a process that runs on although its node has been started on another disk.
+	orphan atomic.Pointer[process]
 	// processes counts those that were started.
 	processes int
 	// calmSince is when the cluster had recovered from the last disturbance, or zero if it has not.
@@ -151,11 +156,14 @@ func newWorld(t *testing.T, seed uint64) *world {
 			"replica.lag.time.max.ms": replicaLag.String(),
 		},
 	}
+	if w.cramped = r.IntN(6) == 0; w.cramped {
+		w.options.DiskBytes = crampedDisk
+	}
 	w.topics = []*topic{
 		{name: "plain", durability: oneOf(r, "disk", "disk", "page-cache"), factor: 3, minInSync: 2, unclean: r.IntN(5) == 0, size: 2},
 		{name: "safe", durability: "bucket", factor: oneOf(r, 1, 3, 3), minInSync: oneOf(r, 1, 2), unclean: r.IntN(2) == 0, size: 1},
 		{name: "table", durability: oneOf(r, "disk", "disk", "bucket"), factor: 3, minInSync: 2, compacted: true, size: 1},
-		{name: "thin", durability: "disk", factor: oneOf(r, 1, 1, 2, 3), minInSync: 1, size: 1},
+		{name: "thin", durability: "disk", factor: oneOf(r, 1, 1, 2, 3), minInSync: 1, keep: oneOf[int64](r, 0, 15), size: 1},
 	}
 	for _, t := range w.topics {
 		t.copies = min(t.factor, t.minInSync)
@@ -205,6 +213,9 @@ func (w *world) createTopics(e *engine.Engine) {
 		if t.compacted {
 			o["cleanup.policy"], o["delete.retention.ms"], o["min.cleanable.dirty.ratio"] = "compact", tombstoneLife.String(), "0.01"
 		}
+		if t.keep > 0 {
+			o["retention.records"] = fmt.Sprint(t.keep)
+		}
 		if e.Clustered() {
 			w.must(t.replicate(o))
 		} else if t.factor == 1 {
@@ -233,7 +244,9 @@ func (w *world) followEtcd() {
 			return
 		}
 		a := replication.Assignment{Version: e.Version}
-		w.report(json.Unmarshal(e.Value, &a))
+		if e.Value != nil {
+			w.report(json.Unmarshal(e.Value, &a))
+		}
 		for _, p := range w.partitions {
 			if p.key() == e.Key {
 				w.say("etcd: %v is %s", p, describe(a))
@@ -264,6 +277,7 @@ func describe(a replication.Assignment) string {
 
 func (w *world) tearDown() {
 	w.cancel()
+	w.endOrphan()
 	for _, m := range w.machines {
 		if p := m.process.Load(); p != nil {
 			w.end(p, false)
