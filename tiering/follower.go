@@ -18,6 +18,10 @@ type follower struct {
 
 	// These belong to the caller.
 	aligned, sync bool
+	// wholeAt is the end at which the copy holds all that is committed, and marked
+	// is set once the directory says so. A replica that begins in sync holds it already.
+	wholeAt        int64
+	inSync, marked bool
 }
 
 func (f *follower) Position() (replication.Position, error) {
@@ -29,6 +33,12 @@ func (f *follower) Position() (replication.Position, error) {
 		return replication.Position{}, err
 	}
 	b := local.Bounds()
+	if f.aligned && !f.marked && (f.inSync || b.End >= f.wholeAt) {
+		if err := local.SetTenure(f.l.m.currentMark()); err != nil {
+			return replication.Position{}, f.failed(err)
+		}
+		f.marked = true
+	}
 	p := replication.Position{End: b.End, LogStart: b.LogStart, Aligned: f.aligned}
 	if f.l.m.disk.pressed() {
 		segments := local.Segments()
@@ -58,10 +68,7 @@ func (f *follower) Align(h replication.History) error {
 	if err == nil && (restart || keep < b.Start || local.Bounds().End < h.Restart) {
 		err = local.Reset(h.Restart, h.Epochs, h.Producers)
 	}
-	if err == nil {
-		err = local.SetTenure(l.m.currentMark())
-	}
-	f.aligned = err == nil
+	f.aligned, f.wholeAt = err == nil, h.End
 	return f.failed(err)
 }
 

@@ -35,7 +35,7 @@ func (l *Log) takeRole(r replication.Role, previous *Log) bool {
 	case r.LedBy(r.Self):
 		l.leader = newLeader(l, r)
 	case slices.Contains(r.Holders(), r.Self.Node):
-		l.follower = &follower{l: l, sync: l.settings.Load().Durability != settings.PageCache}
+		l.follower = &follower{l: l, inSync: slices.Contains(r.InSync, r.Self), sync: l.settings.Load().Durability != settings.PageCache}
 	default:
 		l.cancel(ErrNotLeader)
 	}
@@ -73,7 +73,7 @@ func (l *Log) openReplica() error {
 	}
 	l.m.disk.setIdle(l.dir, 0)
 	if l.leader != nil && l.leader.recovers {
-		// A directory gets its mark when it first serves, so one without has been removed.
+		// A directory gets its mark when it first holds all that is committed, so one without has been removed.
 		unfit := (local.Tenure() == 0 || local.Damaged()) && l.leader.hasRivals()
 		if l.leader.unfit.Store(unfit); unfit {
 			err = errUnfit
