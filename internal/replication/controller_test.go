@@ -313,6 +313,9 @@ func TestRequests(t *testing.T) {
 		}
 	}
 	expect(t, "resigned", describe(next(led("0 2", "").Resign(), "0 1 2", three)), "2@6 [2]")
+	last := led("1", "")
+	last.Leader = 1
+	expect(t, "the last holder resigned", describe(next(last.Resign(), "0 1 2", three)), "1@6 [1] recover")
 }
 
 func TestRebalance(t *testing.T) {

@@ -80,7 +80,11 @@ func (m *model) checkChange(old, a Assignment, why cause) {
 			return
 		}
 	}
-	if why != resignation && len(after) < min(len(survivors), a.MinInSync) {
+	wanted := min(len(survivors), a.MinInSync)
+	if why == resignation {
+		wanted = min(wanted, max(1, len(survivors)-1))
+	}
+	if len(after) < wanted {
 		m.fail("too few holders are left of %v: %+v", survivors, a)
 	}
 }

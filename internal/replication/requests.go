@@ -84,10 +84,17 @@ func (a Assignment) ElectUnclean(ms Members) (Assignment, error) {
 	return a, nil
 }
 
-// Resign gives up the lead of a replica that cannot be trusted with the log.
+// Resign gives up the lead of a replica that cannot be trusted with the log. If
+// no other holds all that is committed it stays eligible, so that one failed
+// write does not hand the partition to a replica that is behind.
 func (a Assignment) Resign() Assignment {
 	leader := a.Leader
-	a.forget(func(r Replica) bool { return r.Node == leader })
+	leads := func(r Replica) bool { return r.Node == leader }
+	if len(a.InSync)+len(a.Eligible) > 1 {
+		a.forget(leads)
+	} else {
+		a.demote(leads)
+	}
 	a.Leader, a.Successor = NoNode, NoNode
 	return a
 }
