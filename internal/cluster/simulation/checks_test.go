@@ -8,24 +8,27 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"testing/synctest"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/vfs"
+	"github.com/tierlog/tierlog/internal/vfs/memfs"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/tiering"
 )
 
 // readAll reads a log until its end stands still, so that compaction cannot have relied on a record beyond it.
-func (w *world) readAll(p *partition, l leadership) (start int64, log []sighting, err error) {
+func (w *world) readAll(p *partition, l leadership, promised level) (start int64, log []sighting, err error) {
 	ctx := w.within(2 * requestTimeout)
 	b, err := l.log.Bounds(ctx)
 	for start, from := b.Start, b.Start; err == nil; {
 		if from == b.End {
 			return start, log, nil
 		}
-		err = w.read(ctx, p, l, tiering.Query{From: from, Epoch: -1, To: b.End}, func(s sighting) { log = append(log, s) })
+		err = w.read(ctx, p, l, tiering.Query{From: from, Epoch: -1, To: b.End}, promised, func(s sighting) { log = append(log, s) })
 		from, b = b.End, l.log.Status().Bounds
 	}
 	return 0, nil, err
@@ -37,7 +40,7 @@ func (w *world) check(p *partition) bool {
 	w.locked(func() { owed = slices.DeleteFunc(slices.Clone(p.entries), func(e *entry) bool { return !e.owed() }) })
 	for _, l := range w.leaders(p) {
 		began := time.Now()
-		start, log, err := w.readAll(p, l)
+		start, log, err := w.readAll(p, l, visible)
 		w.say("check %v on %s: %d records from %d: %v", p, l.by.name, len(log), start, err)
 		if !errors.Is(err, tiering.ErrOutOfRange) || l.log.Status().Start == 0 {
 			w.must(l.unexpected(fmt.Sprint("reading ", p), err))
@@ -50,6 +53,38 @@ func (w *world) check(p *partition) bool {
 		}
 	}
 	return false
+}
+
+// checkBucket reads a copy of the bucket as it is now. It must hold all that was
+// promised to be there, and whatever it holds must last.
+func (w *world) checkBucket() {
+	synctest.Wait()
+	o, copied := w.options, membucket.New()
+	for _, key := range w.bucket.Keys() {
+		copied.Set(key, w.bucket.Bytes(key))
+	}
+	var owed [][]*entry
+	w.locked(func() {
+		for _, p := range w.partitions {
+			owed = append(owed, slices.DeleteFunc(slices.Clone(p.entries), func(e *entry) bool { return e.level < inBucket }))
+		}
+	})
+	o.FS, o.Bucket, o.ReadOnly, o.DiskBytes = memfs.New(0), copied.Connect(nil), true, 0
+	replica, err := engine.Open(w.ctx, o)
+	w.must(err)
+	defer func() { w.report(replica.Close(w.ctx)) }()
+	for i, p := range w.partitions {
+		t, err := replica.Topic(p.topic.name)
+		w.must(err)
+		start, log, err := w.readAll(p, leadership{log: t.Partitions[p.number]}, inBucket)
+		w.say("the bucket has %d records of %v from %d: %v", len(log), p, start, err)
+		if err == nil {
+			w.locked(func() { err = p.compare(start, log, owed[i]) })
+		}
+		if err != nil {
+			w.must(fmt.Errorf("from the bucket alone: %w", err))
+		}
+	}
 }
 
 // broken says what keeps the cluster from being whole.

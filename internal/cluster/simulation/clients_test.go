@@ -175,7 +175,7 @@ func (w *world) send(p *partition, r *rand.Rand, entries []*entry, batch record.
 }
 
 // read passes the records that a query selects to the model, and to visit.
-func (w *world) read(ctx context.Context, p *partition, l leadership, q tiering.Query, visit func(sighting)) error {
+func (w *world) read(ctx context.Context, p *partition, l leadership, q tiering.Query, promised level, visit func(sighting)) error {
 	for r, err := range l.log.Records(ctx, q) {
 		if err != nil {
 			return err
@@ -186,7 +186,7 @@ func (w *world) read(ctx context.Context, p *partition, l leadership, q tiering.
 			if s.entry = p.byID[id]; err != nil || s.entry == nil || s.key != string(r.Key) || !bytes.Equal(s.value(), r.Value) {
 				err = fmt.Errorf("%v: offset %d holds a record that was not appended: %q", p, r.Offset, r.Headers[0].Value)
 			} else {
-				w.report(p.found(s.entry, s.at, l.term, visible))
+				w.report(p.found(s.entry, s.at, l.term, promised))
 			}
 		})
 		if err != nil {
@@ -210,7 +210,7 @@ func (w *world) consume(p *partition, r *rand.Rand) {
 		}
 		l := oneOf(r, leaders...)
 		ctx, cancel := context.WithTimeout(w.ctx, requestTimeout)
-		err := w.read(ctx, p, l, tiering.Query{From: last.at.offset + 1, Epoch: last.at.epoch, To: -1, Follow: true}, func(s sighting) { last, seenIn = s, l.epoch })
+		err := w.read(ctx, p, l, tiering.Query{From: last.at.offset + 1, Epoch: last.at.epoch, To: -1, Follow: true}, visible, func(s sighting) { last, seenIn = s, l.epoch })
 		cancel()
 		if errors.Is(err, tiering.ErrTruncated) || errors.Is(err, tiering.ErrOutOfRange) {
 			w.locked(func() {

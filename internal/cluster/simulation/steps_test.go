@@ -61,7 +61,9 @@ func (w *world) step() {
 	}
 	oneOf(w.random, deck...)()
 	time.Sleep(between(w.random, 0, oneOf(w.random, 20*time.Millisecond, 500*time.Millisecond, 3*time.Second, 7*time.Second)))
-	w.reap()
+	if w.reap(); w.random.IntN(4) == 0 {
+		w.checkBucket()
+	}
 }
 
 func (w *world) pick() *partition { return oneOf(w.random, w.partitions...) }
