@@ -77,6 +77,10 @@ func (e *Engine) startMember(ctx context.Context) (err error) {
 	if journal.Node != e.o.NodeID {
 		return fmt.Errorf("%w: it was written with cluster.node_id %d", ErrOtherStore, journal.Node)
 	}
+	// A data directory that has been replaced needs its copy before it gets partitions.
+	if err := e.catalog.record(func(*manifest.Journal) {}); err != nil {
+		return err
+	}
 	if m.self, err = e.o.Cluster.Register(ctx, journal.Catalog.Store, journal.Disk); err != nil {
 		return err
 	}
