@@ -37,7 +37,10 @@ func (w *world) readAll(p *partition, l leadership, promised level) (start int64
 // check compares a partition with the model, and reports whether its leader could be read.
 func (w *world) check(p *partition) bool {
 	var owed []*entry
-	w.locked(func() { owed = slices.DeleteFunc(slices.Clone(p.entries), func(e *entry) bool { return !e.owed() }) })
+	w.locked(func() {
+		// A leader may not have heard yet that a write has reached the bucket.
+		owed = slices.DeleteFunc(slices.Clone(p.entries), func(e *entry) bool { return !e.owed() || e.from.by == nil })
+	})
 	for _, l := range w.leaders(p) {
 		began := time.Now()
 		start, log, err := w.readAll(p, l, visible)

@@ -67,8 +67,9 @@ func (l leadership) unexpected(what string, err error) error {
 type producer struct {
 	id       int64
 	sequence int32
-	// last is its newest acknowledged record.
-	last *entry
+	// last is its newest acknowledged record, and epoch that of the leader which acknowledged it.
+	last  *entry
+	epoch int32
 }
 
 // stamp makes a batch the producer's.
@@ -117,12 +118,12 @@ func (w *world) produce(p *partition, r *rand.Rand) {
 			outcome = w.send(p, r, entries, batch, true)
 		}
 		if outcome.acked {
-			pr.sequence, pr.last = pr.sequence+int32(len(entries)), entries[0]
+			pr.sequence, pr.last, pr.epoch = pr.sequence+int32(len(entries)), entries[0], outcome.epoch
 			continue
 		}
 		// A gap in the sequence is how a producer learns of a loss, or of a deposed leader.
 		w.locked(func() {
-			if !errors.Is(outcome.refusal, hot.ErrOutOfOrderSequence) || pr.last == nil || pr.last.owed() && outcome.epoch >= pr.last.from.epoch {
+			if !errors.Is(outcome.refusal, hot.ErrOutOfOrderSequence) || pr.last == nil || pr.last.owed() && outcome.epoch >= pr.epoch {
 				w.report(outcome.refusal)
 			}
 		})

@@ -48,7 +48,7 @@ type place struct {
 	epoch  int32
 }
 
-// term is one leadership, as the leader saw it.
+// term is one leadership, as the leader saw it. The zero term is a look at the bucket.
 type term struct {
 	by    *process
 	epoch int32
@@ -178,6 +178,9 @@ func (p *partition) found(e *entry, at place, from term, promised level) error {
 	if !e.owed() {
 		e.place, e.from, e.level = at, from, promised
 	} else if e.place == at {
+		if e.from.by == nil {
+			e.from = from
+		}
 		e.level = max(e.level, promised)
 	} else if again := (entry{p: p, from: from, level: promised, mishaps: e.mishaps}); again.owed() && e.offset >= p.trimmedTo {
 		return fmt.Errorf("%v: %v is also at %v", p, e, at)
