@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"maps"
+	"math/bits"
 	"slices"
 
 	"github.com/tierlog/tierlog/internal/vfs"
@@ -18,7 +19,8 @@ const (
 	snapshotCovered   = 6  // the CRC covers what follows the version and itself
 	snapshotHeadSize  = 10 // version, CRC, number of entries
 	snapshotEntrySize = 46
-	// No checksum covers the version, so one above this is taken for damage.
+	// No checksum covers the version, so one above this, or one flipped bit away
+	// from ours, is taken for damage.
 	maxSnapshotVersion = 15
 )
 
@@ -60,7 +62,7 @@ func checkSnapshot(data []byte) error {
 		return errSnapshot
 	}
 	switch version := be.Uint16(data); {
-	case version > snapshotVersion && version <= maxSnapshotVersion:
+	case version > snapshotVersion && version <= maxSnapshotVersion && bits.OnesCount16(version^snapshotVersion) > 1:
 		return newer("the producer snapshot", version, snapshotVersion)
 	case version != snapshotVersion || int64(be.Uint32(data[snapshotCovered:]))*snapshotEntrySize != int64(len(data)-snapshotHeadSize):
 		return errSnapshot

@@ -80,7 +80,7 @@ func everything(t *testing.T) map[string][]byte {
 func makeIdempotent(b record.Batch, sequence int32) {
 	clear(b[43:53])
 	binary.BigEndian.PutUint32(b[53:], uint32(sequence))
-	binary.BigEndian.PutUint32(b[17:], crc32.Checksum(b[21:], castagnoli))
+	binary.BigEndian.PutUint32(b[17:], crc32.Checksum(b[21:], crc32.MakeTable(crc32.Castagnoli)))
 }
 
 // dump returns the text, after checking that it and the JSON are safe to print.
