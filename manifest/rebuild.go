@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/remote"
 )
 
@@ -36,6 +38,13 @@ type Rebuilt struct {
 // It fails with ErrSuperseded if it meets a higher epoch, and with
 // remote.ErrConflict if a writer commits meanwhile.
 func Rebuild(ctx context.Context, o Options) (Rebuilt, error) {
+	return RebuildShared(ctx, o, nil, nil)
+}
+
+// RebuildShared is Rebuild for a cluster's partition. The manifest names tails,
+// the last leader's last. later has the leader epochs of the records in them:
+// an object that ends in an earlier one was never part of the log.
+func RebuildShared(ctx context.Context, o Options, tails []TailRef, later record.Epochs) (Rebuilt, error) {
 	key := o.folder() + manifestName
 	data, version, err := o.Client.Read(ctx, key)
 	if err != nil && !errors.Is(err, remote.ErrNotFound) {
@@ -56,7 +65,7 @@ func Rebuild(ctx context.Context, o Options) (Rebuilt, error) {
 	}
 
 	var result Rebuilt
-	doc := partitionDocument{Topic: o.Topic, Partition: o.Partition, Epoch: previous.Epoch, Claims: previous.Claims, Tails: previous.Tails}
+	doc := partitionDocument{Topic: o.Topic, Partition: o.Partition, Epoch: previous.Epoch, Claims: previous.Claims, Tails: tails}
 	for _, c := range found {
 		doc.Epoch, doc.Claims = max(doc.Epoch, c.epoch), max(doc.Claims, c.serial>>serialBits)
 		if c.unreadable {
@@ -69,6 +78,10 @@ func Rebuild(ctx context.Context, o Options) (Rebuilt, error) {
 	doc.Epoch, doc.Claims = o.Epoch, doc.Claims+1
 	doc.LogStart = logStartOf(found, previous.LogStart)
 	doc.End = doc.LogStart
+	found = slices.DeleteFunc(found, func(c *candidate) bool {
+		last := c.epochs.At(c.End - 1)
+		return last >= 0 && last < later.At(c.End-1)
+	})
 
 	d := newDraft(o, defaultShape, doc)
 	if result.Gaps, err = d.assemble(ctx, chooseHistory(found, doc.LogStart), previous); err != nil {

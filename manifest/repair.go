@@ -32,7 +32,7 @@ type Repairer struct {
 	// Lease is how long the node record must be seen unchanged, unless it is released.
 	Lease time.Duration
 	Owner string
-	// Journal is the disk's, or zero if that belongs to no store or to another.
+	// The rest is for a single node's store. Journal is the disk's, or zero if that belongs to no store or to another.
 	Journal Journal
 	// ListTails describes the tails by their objects alone.
 	ListTails func(context.Context) ([]Tail, error)
@@ -46,7 +46,7 @@ type Repairer struct {
 // A node record that is missing, corrupt or older than the catalog is rebuilt,
 // and its bytes are set aside.
 func Borrow(ctx context.Context, r Repairer) (*Lease, error) {
-	data, version, err := r.awaitSilence(ctx)
+	data, version, err := r.awaitSilence(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -88,11 +88,11 @@ func (n Node) CheckCurrent(ctx context.Context, c *remote.Client) error {
 
 // awaitSilence returns the node record's bytes and version, which are empty if
 // there is none, once no process can be holding it.
-func (r Repairer) awaitSilence(ctx context.Context) ([]byte, remote.Version, error) {
+func (r Repairer) awaitSilence(ctx context.Context, id int32) ([]byte, remote.Version, error) {
 	var first remote.Version
 	var since time.Time
 	for {
-		data, version, err := r.Client.Read(ctx, nodeKey(0))
+		data, version, err := r.Client.Read(ctx, nodeKey(id))
 		if err != nil && !errors.Is(err, remote.ErrNotFound) {
 			return nil, "", err
 		}
@@ -176,7 +176,8 @@ func claimedEpoch(ctx context.Context, c *remote.Client, key string) (int64, err
 
 // MendCatalog claims a store's catalog for an epoch, and replaces it with what
 // mend makes of it. mend gets the zero Catalog for one that is missing or
-// corrupt, whose bytes are set aside.
+// corrupt, whose bytes are set aside. Epoch 0 is for a cluster, in which no
+// writer claims the catalog.
 func MendCatalog(ctx context.Context, c *remote.Client, epoch int64, mend func(Catalog) (Catalog, error)) error {
 	data, version, err := c.Read(ctx, catalogKey)
 	if err != nil && !errors.Is(err, remote.ErrNotFound) {
@@ -188,6 +189,8 @@ func MendCatalog(ctx context.Context, c *remote.Client, epoch int64, mend func(C
 		if doc, err = (catalogDocument{}), nil; version != "" {
 			err = copyAside(ctx, c, catalogKey, data)
 		}
+	case epoch == 0:
+		epoch = doc.Epoch
 	case doc.Epoch > epoch:
 		err = fmt.Errorf("it is claimed at epoch %d: %w", doc.Epoch, ErrSuperseded)
 	}
@@ -211,6 +214,3 @@ func copyAside(ctx context.Context, c *remote.Client, key string, data []byte) e
 func RebuildKey(o Options, base, logStart int64) string {
 	return o.folder() + segmentName{base: base, epoch: o.Epoch, logStart: logStart}.unique()
 }
-
-// WriterEpoch returns the epoch of the last claim, which in a cluster is a leader epoch.
-func (v *View) WriterEpoch() int64 { return v.doc.Epoch }

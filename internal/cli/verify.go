@@ -23,7 +23,7 @@ import (
 
 func (a *app) verifyCommand() *cobra.Command {
 	var file string
-	var repair bool
+	var repair, disksLost bool
 	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Check the disk and the bucket, and repair them",
@@ -33,6 +33,9 @@ bucket can be checked beside a running server and with read-only credentials.
 
 --repair needs the server stopped. Run it on the server's own disk if that still
 exists, since it heals each tier from the other. It sets aside what it cannot use.
+
+In a cluster it checks the whole bucket, and this node's disk. --repair needs
+every node stopped, and mends only the bucket: run it on each node in turn.
 
 Exit codes: 0 all is sound, 1 there is damage, 3 records are lost, 2 the
 configuration is wrong, 4 the check could not finish, 5 the bucket refused.`,
@@ -45,7 +48,7 @@ configuration is wrong, 4 the check could not finish, 5 the bucket refused.`,
 				return err
 			}
 			steps := &stepBar{app: a}
-			report, err := verify.Run(cmd.Context(), verify.Options{Node: node, Repair: repair, Progress: steps.update})
+			report, err := verify.Run(cmd.Context(), verify.Options{Node: node, Repair: repair, DisksLost: disksLost, Progress: steps.update})
 			steps.finish()
 			if err == nil || len(report.Findings) > 0 {
 				if err := show(a, report, func(w io.Writer) { describeReport(w, report, err == nil) }); err != nil {
@@ -57,6 +60,7 @@ configuration is wrong, 4 the check could not finish, 5 the bucket refused.`,
 	}
 	addConfigFlag(cmd, &file)
 	cmd.Flags().BoolVar(&repair, "repair", false, "mend what can be mended")
+	cmd.Flags().BoolVar(&disksLost, "disks-lost", false, "let --repair make a cluster's store.json anew, when no member's disk is left")
 	return a.printsJSON(cmd)
 }
 
@@ -89,6 +93,8 @@ func verifyOutcome(report verify.Report, err error) error {
 		return storageError(err)
 	case damage > 0 && report.Repair != nil:
 		return errors.New("damage remains")
+	case damage > 0 && report.Cluster:
+		return errors.New("there is damage; for any in the bucket, stop every node, and run this again with --repair")
 	case damage > 0:
 		return errors.New("there is damage; stop the server, and run this again with --repair")
 	case report.Count(verify.Lost) > 0:

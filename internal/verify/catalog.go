@@ -62,7 +62,7 @@ func (s *store) matchDisk(stored manifest.Catalog) error {
 	}
 	same := stored.Store == journal.Catalog.Store
 	if stored.Store == (manifest.TopicID{}) {
-		same = slices.Contains(journal.Claims, s.node.Claim) ||
+		same = slices.Contains(journal.Claims, s.node.Claim) || s.cluster != nil && len(s.topics) == 0 && slices.Contains(s.cluster.ids, journal.Node) ||
 			slices.ContainsFunc(journal.Catalog.Topics, func(t manifest.Topic) bool { return known(t.ID) })
 	}
 	if s.ownsDisk() && !same {
@@ -80,7 +80,7 @@ func (s *store) addUnlisted(ctx context.Context) (changed bool, err error) {
 	}
 	for name, dir := range s.disk.partitions {
 		t, inBucket := unlisted[dir.topic]
-		if s.ownsDisk() && dir.topic != (manifest.TopicID{}) && (inBucket || !s.disk.journal.Known()) {
+		if s.ownsDisk() && s.cluster == nil && dir.topic != (manifest.TopicID{}) && (inBucket || !s.disk.journal.Known()) {
 			topic, n, _ := engine.SplitPartitionName(name)
 			unlisted[dir.topic] = manifest.Topic{Name: topic, ID: dir.topic, Partitions: max(t.Partitions, n+1)}
 		}
@@ -108,7 +108,11 @@ func (s *store) addUnlisted(ctx context.Context) (changed bool, err error) {
 		if t.Name = cmp.Or(t.Name, "recovered-"+t.ID.String()); t.Name != engine.OffsetsTopic {
 			t.Settings = engine.KeepEverything()
 		}
-		s.damage(catalogKey, fmt.Sprintf("it lacks the topic with id %s; a repair adds it as %s, set to keep everything", t.ID, t.Name))
+		message := "it lacks the topic with id " + t.ID.String()
+		if s.cluster == nil || s.DisksLost {
+			message += "; a repair adds it as " + t.Name + ", set to keep everything"
+		}
+		s.damage(catalogKey, message)
 		s.catalog.Topics, changed = append(s.catalog.Topics, t), true
 	}
 	return changed, nil

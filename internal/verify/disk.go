@@ -137,7 +137,10 @@ func (d *disk) read() error {
 			if other, twice := d.partitions[e.Name]; twice {
 				return fmt.Errorf("%s and %s are the same partition; move one away", other.path, path)
 			}
-			id, _ := hot.TopicID(d.fs, path) // opening the log reports an id that cannot be read
+			id, err := hot.TopicID(d.fs, path)
+			if errors.Is(err, hot.ErrNewer) { // opening the log reports any other failure
+				return err
+			}
 			d.partitions[e.Name] = directory{path, id}
 		}
 	}
@@ -147,10 +150,11 @@ func (d *disk) read() error {
 	return nil
 }
 
-func (d *disk) checkJournal(found *findings) {
+func (d *disk) checkJournal(found *findings, member bool) {
+	lost := member && d.journal.Sequence == 0
 	for _, dir := range slices.Sorted(maps.Keys(d.corrupt)) {
 		where := filepath.Join(dir, journalName)
-		found.add(Finding{Kind: Damage, Where: where, Message: cmp.Or(errors.Unwrap(d.corrupt[dir]), d.corrupt[dir]).Error()})
+		found.add(Finding{Kind: Damage, Where: where, Message: cmp.Or(errors.Unwrap(d.corrupt[dir]), d.corrupt[dir]).Error(), onMember: lost})
 	}
 	switch {
 	case d.journal.Sequence > 0 || len(d.partitions) == 0:
@@ -158,7 +162,15 @@ func (d *disk) checkJournal(found *findings) {
 		found.add(Finding{Kind: Damage, Where: d.dirs[0], Message: "it has no journal, and its partitions are of no topic in the bucket; " +
 			"move it away, and use tierlog import to bring its records in"})
 	case len(d.corrupt) == 0:
-		found.add(Finding{Kind: Damage, Where: filepath.Join(d.dirs[0], journalName), Message: "the journal is missing"})
+		found.add(Finding{Kind: Damage, Where: filepath.Join(d.dirs[0], journalName), Message: "the journal is missing", onMember: lost})
+	}
+}
+
+// adviseMember says what to do if the findings have damage to a member's disk.
+func (d *disk) adviseMember(found *findings) {
+	if slices.ContainsFunc(found.inOrder(), func(f Finding) bool { return f.onMember }) {
+		found.add(Finding{Kind: Note, Where: d.dirs[0], Message: "a repair does not change a member's disk. While the other replicas are in sync, " +
+			"move this node's data directories away and start it: replication refills it"})
 	}
 }
 

@@ -28,7 +28,7 @@ func (p *partition) repair(ctx context.Context) (err error) {
 	if err := p.examine(ctx, p.lease.deep[p.id]); err != nil {
 		return err
 	}
-	if p.rebuild {
+	if p.rebuild || p.cluster != nil && p.view != nil && len(p.view.Tails) == 0 {
 		if err := p.rebuildManifest(ctx); err != nil {
 			return err
 		}
@@ -54,7 +54,9 @@ func (p *partition) repair(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	p.view = claimed.View()
+	if p.view = claimed.View(); p.cluster != nil {
+		return p.extendShared(ctx, claimed)
+	}
 	if err := p.regainEnd(ctx); err != nil {
 		return err
 	}
@@ -81,7 +83,11 @@ func (p *partition) rebuildManifest(ctx context.Context) error {
 	if err := p.holdStart(ctx, start); err != nil {
 		return err
 	}
-	rebuilt, err := manifest.Rebuild(ctx, p.manifestOptions())
+	rebuild := func(ctx context.Context) (manifest.Rebuilt, error) { return manifest.Rebuild(ctx, p.manifestOptions()) }
+	if p.cluster != nil {
+		rebuild = p.rebuildShared
+	}
+	rebuilt, err := rebuild(ctx)
 	if err != nil {
 		return err
 	}
@@ -323,7 +329,7 @@ func (p *partition) mendLocal() error {
 	l := p.local
 	switch {
 	case l == nil || errors.Is(l.err, hot.ErrFormat) && l.topic != manifest.TopicID{}:
-		return nil // a newer release may read it
+		return nil // files that tierlog did not write are for an operator to judge
 	case l.err != nil || l.contradicted.Load() || !l.own && (len(l.damage) > 0 || l.Damaged()):
 		if l.contradicted.Load() && l.Bounds().End > p.end {
 			p.lost(l.path, remote.Range{Base: p.end, End: l.Bounds().End}, "only a directory that contradicts the bucket holds these; tierlog dump reads it")
@@ -370,7 +376,7 @@ func (p *partition) restartLocal() error {
 }
 
 func (p *partition) setAsideSegments(pick func(hot.Segment) bool) error {
-	if !p.local.usable() {
+	if !p.local.usable() || !p.mendsDisk() {
 		return nil
 	}
 	for _, s := range p.local.Segments() {

@@ -43,19 +43,22 @@ func (l *localLog) usable() bool { return l != nil && l.Log != nil }
 func (l *localLog) continues() bool { return l.usable() && l.own && !l.contradicted.Load() }
 
 // openLocal opens and verifies the partition's directory, if it has one. Only a
-// repair lets recovery write to it.
+// repair of a single node lets recovery write to it.
 func (p *partition) openLocal(ctx context.Context) (err error) {
 	dir, ok := p.disk.partitions[p.name]
 	if !ok || !p.ownsDisk() || dir.topic != p.id.Topic && dir.topic != (manifest.TopicID{}) {
 		return ctx.Err()
 	}
 	fsys := p.disk.fs
-	if p.lease == nil {
+	if !p.mendsDisk() {
 		if fsys, err = newShadow(fsys, dir.path); errors.Is(err, fs.ErrNotExist) {
 			return nil // the repair has set it aside
 		} else if err != nil {
 			return err
 		}
+	}
+	if _, _, err := tiering.ReadWatermarks(p.disk.fs, dir.path); err != nil {
+		return err
 	}
 	l := &localLog{directory: dir}
 	p.local = l
@@ -63,11 +66,13 @@ func (p *partition) openLocal(ctx context.Context) (err error) {
 		Shared:  &hot.Shared{FS: fsys, Files: vfs.NewPool(fsys, filesPerLog), Logger: slog.New(recoveryNotes{p}), Used: new(atomic.Int64)},
 		TopicID: p.id.Topic, Settings: p.settings, AsideDir: dir.asideDir(),
 	})
-	if l.err != nil {
-		p.report(Damage, dir.path, remote.Range{}, l.err.Error())
+	if errors.Is(l.err, hot.ErrNewer) {
+		return l.err
+	} else if l.err != nil {
+		p.diskDamage(dir.path, remote.Range{}, l.err.Error())
 		return nil
 	}
-	if l.own = tiering.WrittenIn(l.Log, p.node.Tenure); l.own {
+	if l.own = p.cluster == nil && tiering.WrittenIn(l.Log, p.node.Tenure); l.own {
 		p.holder.Store(true)
 	}
 	if err := p.verifyLocal(); err != nil {
@@ -76,16 +81,29 @@ func (p *partition) openLocal(ctx context.Context) (err error) {
 	return nil
 }
 
+func (s *store) mendsDisk() bool { return s.lease != nil && s.cluster == nil }
+
+// diskDamage reports damage to the disk's copy, which on a member is not for a repair to mend.
+func (p *partition) diskDamage(where string, r remote.Range, message string) {
+	if p.cluster == nil {
+		p.report(Damage, where, r, message)
+		return
+	}
+	f := p.finding(Damage, where, r, message)
+	f.onMember = true
+	p.found.add(f)
+}
+
 func (p *partition) verifyLocal() (err error) {
 	l := p.local
 	if l.damage, err = l.Verify(); err != nil {
 		return err
 	}
 	for _, d := range l.damage {
-		p.report(Damage, d.File, remote.Range{Base: d.Base, End: d.End}, fmt.Sprintf("byte %d: no sound batch begins here", d.Position))
+		p.diskDamage(d.File, remote.Range{Base: d.Base, End: d.End}, fmt.Sprintf("byte %d: no sound batch begins here", d.Position))
 	}
 	if l.Damaged() {
-		p.report(Damage, l.path, remote.Range{Base: l.Bounds().End, End: -1}, "the log ends before records that it had synced")
+		p.diskDamage(l.path, remote.Range{Base: l.Bounds().End, End: -1}, "the log ends before records that it had synced")
 	}
 	for _, s := range l.Segments() {
 		// This has the log check the snapshot, and make a bad one again.
@@ -124,12 +142,14 @@ func (n recoveryNotes) Handle(_ context.Context, r slog.Record) error {
 	_, damage := errors.AsType[*hot.DamageError](err)
 	copied, setAside := attrs["copy"]
 	switch {
-	case setAside && n.lease != nil:
+	case setAside && n.mendsDisk():
 		n.did(attrs["file"].String(), remote.Range{}, fmt.Sprintf("%s bytes from byte %s were set aside as %s", attrs["bytes"], attrs["position"], copied))
 	case setAside:
 		n.report(Note, attrs["file"].String(), remote.Range{},
 			fmt.Sprintf("the next start sets aside %s bytes from byte %s, as it does with a write that a crash cut short", attrs["bytes"], attrs["position"]))
 	case damage || err == nil: // verifyLocal reports these with their offsets
+	case n.cluster != nil:
+		n.report(Note, n.local.path, remote.Range{}, "the node mends this by itself: "+strings.ReplaceAll(err.Error(), n.local.path+"/", ""))
 	case n.lease != nil:
 		n.did(n.local.path, remote.Range{}, r.Message+": "+strings.ReplaceAll(err.Error(), n.local.path+"/", ""))
 	default:
@@ -162,7 +182,9 @@ func (p *partition) compareEpochs() {
 			p.report(Damage, l.path, rest, "the disk and the bucket hold these offsets under different leader epochs")
 		case l.own:
 			l.agreed, p.logStart, p.epochs = b.End, max(p.logStart, b.LogStart), p.epochs.Extend(l.Epochs())
-		case l.agreed < b.End && b.End > p.logStart:
+		case p.cluster != nil && diverged:
+			p.report(Note, l.path, rest, "a later leader wrote other records at these offsets; the node sets these aside when it follows again")
+		case p.cluster == nil && l.agreed < b.End && b.End > p.logStart:
 			p.report(Note, l.path, rest, "another disk has held the store since; the next start sets aside what the bucket does not have")
 		}
 	}
@@ -192,7 +214,7 @@ func (p *partition) compareBatches(ctx context.Context, s remote.Segment) error 
 	}
 	if err == nil && here != there {
 		l.contradicted.Store(true)
-		p.report(Damage, s.Key, r, "the disk holds other records at these offsets")
+		p.diskDamage(s.Key, r, "the disk holds other records at these offsets")
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,8 +36,10 @@ type partition struct {
 type survey struct {
 	// view is nil if the manifest cannot be read.
 	view *manifest.View
-	// runs continue the log, which begins at logStart, up to end.
-	runs          []tailRun
+	// lastEpoch, in a cluster, is the highest leader epoch that has left a trace.
+	lastEpoch int64
+	// held are the runs in the log's tails. Of those, runs continue the log, which begins at logStart, up to end.
+	held, runs    []tailRun
 	logStart, end int64
 	// epochs are those of the whole log, the disk's part included.
 	epochs record.Epochs
@@ -62,7 +65,11 @@ type flaw struct {
 func (p *partition) folder() string { return fmt.Sprintf("topics/%s/%d/", p.id.Topic, p.id.Number) }
 
 func (p *partition) manifestOptions() manifest.Options {
-	return manifest.Options{Client: p.client, Pages: p.pages, Topic: p.id.Topic, Partition: p.id.Number, Epoch: p.node.Epoch, Grace: p.Node.DeleteAfter}
+	o := manifest.Options{Client: p.client, Pages: p.pages, Topic: p.id.Topic, Partition: p.id.Number, Epoch: p.node.Epoch, Grace: p.Node.DeleteAfter}
+	if p.cluster != nil && p.view != nil {
+		o.Epoch = p.view.WriterEpoch() // only etcd gives out new ones
+	}
+	return o
 }
 
 func (p *partition) finding(kind Kind, where string, r remote.Range, message string) Finding {
@@ -125,6 +132,9 @@ func (p *partition) examine(ctx context.Context, deep bool) error {
 	view, err := manifest.Load(ctx, p.manifestOptions())
 	if err == nil && len(outside) > 0 && !slices.ContainsFunc(listing, func(o remote.Object) bool { return o.Key == key }) {
 		_, _, err = p.client.Read(ctx, key)
+	}
+	if p.cluster != nil {
+		err = cmp.Or(err, p.checkClaim(view, listing))
 	}
 	if err == nil && view.Deleted {
 		return nil
@@ -238,17 +248,26 @@ func (p *partition) checkSeams(holes []remote.Range) {
 	key := p.folder() + manifestName
 	if !p.tail.moved {
 		for _, hole := range holes {
-			p.short = true
-			p.report(Damage, key, hole, "neither the manifest nor the tail has these offsets, though the tail has later ones")
+			if p.short = true; p.cluster != nil {
+				p.report(Note, key, hole, "the tail lacks these offsets; the next leader ships them again, or, if its disk lacks them too, sets the later ones aside")
+			} else {
+				p.report(Damage, key, hole, "neither the manifest nor the tail has these offsets, though the tail has later ones")
+			}
 		}
 	}
-	if p.local.continues() {
-		b := p.local.Bounds()
-		if from := max(p.view.End, p.logStart, b.LogStart); b.Start > from {
-			p.short = true
-			p.report(Damage, key, remote.Range{Base: from, End: b.Start}, "the manifest lacks offsets that were evicted from the disk")
-		}
+	if r := p.evicted(); r.Base < r.End {
+		p.short = true
+		p.report(Damage, key, r, "the manifest lacks offsets that were evicted from the disk")
 	}
+}
+
+// evicted returns the offsets that the manifest lacks, although the disk has let go of them.
+func (p *partition) evicted() remote.Range {
+	if l := p.local; l.continues() || p.cluster != nil && l.usable() {
+		b := l.Bounds()
+		return remote.Range{Base: min(max(p.view.End, p.logStart, b.LogStart), b.Start), End: b.Start}
+	}
+	return remote.Range{}
 }
 
 // checkOutside looks among the objects that the manifest does not name for
@@ -274,9 +293,11 @@ func (p *partition) checkOutside(ctx context.Context, outside map[string]remote.
 		r := remote.Range{Base: s.Base, End: s.End}
 		replaces := slices.ContainsFunc(p.flawed, func(f flaw) bool { return f.missing && s.Base < f.End && f.Base < s.End })
 		beyond := s.End > max(p.view.End, p.logStart) && (p.short || s.End > covered)
+		// A later leader that has claimed the manifest may hold other records there, on its disk alone.
+		keyEpoch, _ := manifest.KeyEpoch(key)
 		switch {
 		case !replaces && !beyond:
-		case epochs.At(s.End-1) < p.epochs.At(s.End-1):
+		case epochs.At(s.End-1) < p.epochs.At(s.End-1) || p.cluster != nil && !replaces && keyEpoch < p.view.WriterEpoch():
 			p.report(Note, key, r, "a writer was superseded before it committed this object, and the log went on without it")
 		case p.quiet || p.short || replaces:
 			p.rebuild = true

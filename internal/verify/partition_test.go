@@ -19,8 +19,8 @@ func TestSoundStoreIsLeftAlone(t *testing.T) {
 		if c := r.Checked; len(r.Findings) > 0 || !r.DiskChecked || c.Partitions != 1 || c.SegmentObjects != 3 || c.LocalSegments != 4 || c.TailObjects != 1 {
 			t.Fatalf("checked %+v:\n%s", c, describe(r))
 		}
-		record := string(n.bucket.Bytes(nodeKey))
-		if r := n.expect(true, 0, false); len(r.Repair.Actions) > 0 || string(n.bucket.Bytes(nodeKey)) != record {
+		record := string(n.bucket.Bytes(nodeKey(0)))
+		if r := n.expect(true, 0, false); len(r.Repair.Actions) > 0 || string(n.bucket.Bytes(nodeKey(0))) != record {
 			t.Fatalf("a repair with nothing to do did something:\n%s", describe(r))
 		}
 	})

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/remote"
 	"github.com/tierlog/tierlog/tiering"
@@ -28,6 +30,8 @@ type borrowed struct {
 	// deep are the partitions whose objects are all read again.
 	deep    map[tiering.Partition]bool
 	actions *findings
+	// members are a cluster's nodes, by id.
+	members map[int32]*member
 }
 
 // repairAndRecheck repairs what a pass has found, and adds what is left to remaining.
@@ -37,10 +41,10 @@ func (s *store) repairAndRecheck(ctx context.Context, actions, remaining *findin
 		mending := s.newStore(s.slot)
 		mending.lease = &borrowed{deep: s.suspects, actions: actions}
 		mending.holder.Store(s.holder.Load())
-		switch err := mending.repair(ctx); {
-		case errors.Is(err, manifest.ErrHeld):
+		switch err := mending.repair(ctx, s); {
+		case errors.Is(err, manifest.ErrHeld) || errors.Is(err, errRefused):
 			remaining.merge(s.found)
-			remaining.add(s.locate(Finding{Kind: Note, Where: nodeKey, Message: "nothing was repaired: " + err.Error()}))
+			remaining.add(s.locate(Finding{Kind: Note, Message: "nothing was repaired: " + err.Error()}))
 			return nil
 		case err != nil:
 			return err
@@ -54,28 +58,33 @@ func (s *store) repairAndRecheck(ctx context.Context, actions, remaining *findin
 		remaining.merge(again.found)
 	}
 	for _, f := range s.found.inOrder() {
-		if f.Kind == Lost && !touched[f.partition] {
+		if (f.Kind == Lost || f.onMember) && !touched[f.partition] {
 			remaining.add(f)
 		}
 	}
 	return nil
 }
 
-// repair holds the lease while it mends the store.
-func (s *store) repair(ctx context.Context) error {
+// repair mends the store that an earlier pass has checked.
+func (s *store) repair(ctx context.Context, checked *store) error {
+	if s.cluster = checked.cluster; s.cluster != nil {
+		if err := checked.mayMendCatalog(); err != nil {
+			return err
+		}
+	}
 	if err := s.client.Probe(ctx); err != nil {
 		return err
 	}
 	if s.Progress != nil {
 		s.Progress("waiting for the lease", 0, -1)
 	}
-	host, _ := os.Hostname() // only shown to people
-	repairer := manifest.Repairer{
-		Client: s.client, Lease: s.Node.Lease, Owner: fmt.Sprintf("tierlog verify --repair, process %d on %s", os.Getpid(), host),
-		ListTails: func(ctx context.Context) ([]manifest.Tail, error) {
-			s.did(nodeKey, "rebuilding it from a listing of the tail")
-			return tiering.ListTails(ctx, s.client, 0)
-		},
+	if s.cluster != nil {
+		return s.repairCluster(ctx)
+	}
+	repairer := s.repairer()
+	repairer.ListTails = func(ctx context.Context) ([]manifest.Tail, error) {
+		s.did(nodeKey(0), "rebuilding it from a listing of the tail")
+		return tiering.ListTails(ctx, s.client, 0)
 	}
 	if s.ownsDisk() {
 		repairer.Journal = s.disk.journal
@@ -85,27 +94,47 @@ func (s *store) repair(ctx context.Context) error {
 		return err
 	}
 	s.node, s.quiet = lease.Node(), true
+	err = s.hold(ctx, []*manifest.Lease{lease}, s.mend, func(node manifest.Node) []manifest.Tail {
+		if !s.tail.sound() {
+			return nil
+		}
+		return node.Tails
+	})
+	if err == nil && !s.tail.sound() {
+		s.did(nodeKey(0), "the tail is retired, now that segment objects hold its records")
+	}
+	return err
+}
 
+func (s *store) repairer() manifest.Repairer {
+	host, _ := os.Hostname() // only shown to people
+	return manifest.Repairer{Client: s.client, Lease: s.Node.Lease, Owner: fmt.Sprintf("tierlog verify --repair, process %d on %s", os.Getpid(), host)}
+}
+
+// hold renews leases while mend runs, and releases them. If mend succeeds, each
+// record then has the tails that live returns for it.
+func (s *store) hold(ctx context.Context, leases []*manifest.Lease, mend func(context.Context) error, live func(manifest.Node) []manifest.Tail) error {
 	work, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
-	finished, renewed := make(chan struct{}), make(chan error, 1)
-	go func() { renewed <- s.renew(ctx, lease, finished, abandon) }()
-	err = s.mend(work)
+	finished := make(chan struct{})
+	var renewals errgroup.Group
+	for _, lease := range leases {
+		renewals.Go(func() error { return s.renew(ctx, lease, finished, abandon) })
+	}
+	err := mend(work)
 	close(finished)
-	if failure := <-renewed; failure != nil {
+	if failure := renewals.Wait(); failure != nil {
 		return failure
 	}
-	tails := s.node.Tails
-	if err == nil && !s.tail.sound() {
-		tails = nil
+	errs := []error{err}
+	for _, lease := range leases {
+		tails := lease.Node().Tails
+		if err == nil {
+			tails = live(lease.Node())
+		}
+		errs = append(errs, lease.Release(ctx, tails))
 	}
-	if failure := lease.Release(ctx, tails); err != nil || failure != nil {
-		return errors.Join(err, failure)
-	}
-	if !s.tail.sound() {
-		s.did(nodeKey, "the tail is retired, now that segment objects hold its records")
-	}
-	return nil
+	return errors.Join(errs...)
 }
 
 func (s *store) renew(ctx context.Context, lease *manifest.Lease, finished <-chan struct{}, abandon context.CancelCauseFunc) error {
@@ -126,7 +155,7 @@ func (s *store) renew(ctx context.Context, lease *manifest.Lease, finished <-cha
 // claims the catalog, and claims each manifest before it builds on it.
 func (s *store) mend(ctx context.Context) error {
 	defer s.openPages()()
-	if err := s.readTail(ctx, false); err != nil {
+	if _, err := s.readTail(ctx, s.node, false); err != nil {
 		return err
 	}
 	if err := s.listTopics(ctx); err != nil {
@@ -151,12 +180,8 @@ func (s *store) mend(ctx context.Context) error {
 	if err := s.eachPartition(ctx, "repairing", only, (*partition).repair); err != nil {
 		return err
 	}
-	for _, key := range s.tail.damaged {
-		aside, err := s.copyAside(ctx, key, "aside/"+strings.ReplaceAll(key, "/", "-"))
-		if err != nil {
-			return err
-		}
-		s.did(key, "set aside as "+aside)
+	if err := s.setTailAside(ctx); err != nil {
+		return err
 	}
 	if s.ownsDisk() && !s.disk.journal.Known() {
 		// With no leader epochs in reserve, the next start waits for the bucket.
@@ -164,6 +189,17 @@ func (s *store) mend(ctx context.Context) error {
 		if s.holder.Load() {
 			s.disk.journal.Claims, s.disk.journal.Tenure = []string{s.node.Claim}, s.node.Tenure
 		}
+	}
+	return nil
+}
+
+func (s *store) setTailAside(ctx context.Context) error {
+	for _, key := range s.tail.damaged {
+		aside, err := s.copyAside(ctx, key, "aside/"+strings.ReplaceAll(key, "/", "-"))
+		if err != nil {
+			return err
+		}
+		s.did(key, "set aside as "+aside)
 	}
 	return nil
 }

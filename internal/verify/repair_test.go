@@ -23,7 +23,7 @@ func TestRepairCanBeInterruptedAnywhere(t *testing.T) {
 		n.flipObject(objects[0], 40)
 		n.flipFile(n.segment(3, ".log"), 100)
 		n.flipObject(n.keys("tail/")[0], 30)
-		n.remove(objects[2], nodeKey, catalogKey, n.keys(manifestName)[0])
+		n.remove(objects[2], nodeKey(0), catalogKey, n.keys(manifestName)[0])
 		for limit := int64(1); ; limit++ {
 			ctx, interrupt := context.WithCancel(n.context())
 			var writes atomic.Int64

@@ -36,6 +36,8 @@ type Finding struct {
 	Message string   `json:"message"`
 
 	partition tiering.Partition
+	// onMember marks damage to the disk of a member of a cluster.
+	onMember bool
 }
 
 // Offsets is the range [Base, End). End is -1 if it is not known.
@@ -79,6 +81,8 @@ func (t *Totals) add(more Totals) {
 type Report struct {
 	Checked     Totals `json:"checked"`
 	DiskChecked bool   `json:"disk_checked"`
+	// Cluster says that the store is a cluster's.
+	Cluster bool `json:"cluster,omitempty"`
 	// Findings are from before any repair.
 	Findings []Finding `json:"findings"`
 	Repair   *Repair   `json:"repair,omitempty"`

@@ -111,7 +111,7 @@ func (p *partition) fromTail(ctx context.Context) source {
 	return func(r remote.Range) iter.Seq2[record.Batch, error] {
 		return func(yield func(record.Batch, error) bool) {
 			at := r.Base
-			for _, run := range p.tail.runs[p.id] {
+			for _, run := range p.held {
 				if run.End <= at || run.Base >= r.End || run.Base < p.view.Compacted || run.LeaderEpoch != p.epochs.At(run.End-1) {
 					continue
 				}

@@ -18,7 +18,6 @@ import (
 )
 
 const (
-	nodeKey      = "nodes/0.json"
 	catalogKey   = "store.json"
 	manifestName = "manifest.json"
 	objectSuffix = ".log.zst"
@@ -28,6 +27,8 @@ const (
 	partitionsAtOnce = 4
 	objectsAtOnce    = 4
 )
+
+func nodeKey(id int32) string { return fmt.Sprintf("nodes/%d.json", id) }
 
 // ErrNoStore means that no node has written under the prefix.
 var ErrNoStore = errors.New("the bucket holds no tierlog store")
@@ -41,6 +42,9 @@ type store struct {
 	found  *findings
 	// lease is nil unless this pass repairs.
 	lease *borrowed
+
+	// cluster is nil for a single node's store, and node is set only for that.
+	cluster *clusterSurvey
 
 	// The survey sets these. What is damaged holds the best guess at it.
 	node    manifest.Node
@@ -66,7 +70,10 @@ type store struct {
 type listedTopic map[int32]int64
 
 func (r *run) newStore(slot int) *store {
-	return &store{run: r, slot: slot, client: manifest.SlotClient(r.client, slot), found: new(findings), suspects: map[tiering.Partition]bool{}}
+	return &store{
+		run: r, slot: slot, client: manifest.SlotClient(r.client, slot), found: new(findings),
+		suspects: map[tiering.Partition]bool{}, tail: tail{runs: map[tiering.Partition][]tailRun{}},
+	}
 }
 
 func (s *store) named(err error) error {
@@ -94,16 +101,24 @@ func (s *store) ownsDisk() bool { return s.disk.slot != nil && *s.disk.slot == s
 // check examines the store, and those of its partitions that are in only, or all if that is nil.
 func (s *store) check(ctx context.Context, only map[tiering.Partition]bool) error {
 	defer s.openPages()()
+	if err := s.detectCluster(ctx); err != nil {
+		return err
+	} else if s.cluster != nil {
+		return s.checkCluster(ctx, only)
+	}
 	// The catalog comes last, so that it names every topic that the rest does.
 	nodeErr, err := s.readNode(ctx)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(s.readTail(ctx, nodeErr == nil), s.listTopics(ctx)); err != nil {
+	if _, err := s.readTail(ctx, s.node, nodeErr == nil); err != nil {
+		return err
+	}
+	if err := s.listTopics(ctx); err != nil {
 		return err
 	}
 	stored, catalogErr := manifest.ReadCatalog(ctx, s.client)
-	if catalogErr != nil && !errors.Is(catalogErr, remote.ErrNotFound) && !errors.Is(catalogErr, manifest.ErrCorrupt) {
+	if catalogErr != nil && !isDamage(catalogErr) {
 		return catalogErr
 	}
 	if errors.Is(catalogErr, remote.ErrNotFound) && len(s.topics) == 0 {
@@ -118,7 +133,7 @@ func (s *store) check(ctx context.Context, only map[tiering.Partition]bool) erro
 			catalogErr = nil
 		}
 	}
-	for key, err := range map[string]error{nodeKey: nodeErr, catalogKey: catalogErr} {
+	for key, err := range map[string]error{nodeKey(0): nodeErr, catalogKey: catalogErr} {
 		if err != nil {
 			s.damage(key, explain(key, err))
 		}
@@ -146,7 +161,7 @@ func (s *store) readNode(ctx context.Context) (damage, err error) {
 	case damage == nil:
 		s.quiet = s.node.Released || s.ownsDisk() && slices.Contains(s.disk.journal.Claims, s.node.Claim)
 		return nil, nil
-	case !errors.Is(damage, remote.ErrNotFound) && !errors.Is(damage, manifest.ErrCorrupt):
+	case !isDamage(damage):
 		return nil, damage
 	}
 	s.node = manifest.Node{Tenure: s.disk.journal.Tenure}

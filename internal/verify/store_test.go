@@ -84,16 +84,16 @@ func TestNodeRecordIsRebuilt(t *testing.T) {
 				n.start().stop()
 			}
 			n.withUnshipped()
-			before := n.start().LeaderEpoch()
+			before := n.start().Topics()[0].Assignment(0).Epoch
 			n.offline.Store(true)
 			n.fill(1)
 			n.crash()
-			harm(nodeKey)
+			harm(nodeKey(0))
 			if !withDisk {
 				n = n.twin()
 			}
-			n.repair(nodeKey, false)
-			if now := n.start().LeaderEpoch(); now <= before {
+			n.repair(nodeKey(0), false)
+			if now := n.start().Topics()[0].Assignment(0).Epoch; now <= before {
 				t.Errorf("the leader epoch went from %d to %d", before, now)
 			}
 			b, err := n.topic().Partitions[0].Bounds(n.context())
@@ -107,9 +107,9 @@ func TestNodeRecordIsRebuilt(t *testing.T) {
 
 func TestNodeRecordThatWentBackIsRebuilt(t *testing.T) {
 	withNode(t, func(_ *testing.T, n *node) {
-		old := n.start().stop().bucket.Bytes(nodeKey)
-		n.start().stop().stocked(kept).stop().bucket.Set(nodeKey, old)
-		n.repair(nodeKey, false)
+		old := n.start().stop().bucket.Bytes(nodeKey(0))
+		n.start().stop().stocked(kept).stop().bucket.Set(nodeKey(0), old)
+		n.repair(nodeKey(0), false)
 		n.keepsAside(old)
 		n.recovered(11)
 	})
@@ -283,7 +283,7 @@ func TestEverySlotIsCheckedAndRepaired(t *testing.T) {
 		n.stocked(kept)
 		second := n.twin().stocked(evicted).stop()
 		n.stop()
-		n.remove(n.keys(objectSuffix)[0], "1/"+nodeKey, n.keys(manifestName)[1])
+		n.remove(n.keys(objectSuffix)[0], "1/"+nodeKey(0), n.keys(manifestName)[1])
 		for _, f := range n.expect(false, 3, false).Findings {
 			if want := strings.HasSuffix(f.Where, objectSuffix); (*f.Slot == 0) != want {
 				t.Errorf("%s is reported in slot %d", f.Where, *f.Slot)

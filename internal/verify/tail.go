@@ -26,26 +26,26 @@ type tail struct {
 }
 
 type tailRun struct {
-	key string
+	key  string
+	tail manifest.TailRef
 	tiering.TailRun
 }
 
 func (t tail) sound() bool { return len(t.damaged) == 0 && !t.blind }
 
-// readTail reads the tail that s.node describes. With recheck it asks the node
-// record again about objects that are missing.
-func (s *store) readTail(ctx context.Context, recheck bool) error {
-	objects, err := tiering.InspectTail(ctx, s.client, s.node, s.lease != nil)
+// readTail adds the tails of a node's record to the store's, and returns their
+// objects. With recheck it asks the record again about objects that are missing.
+func (s *store) readTail(ctx context.Context, node manifest.Node, recheck bool) ([]tiering.TailObject, error) {
+	objects, err := tiering.InspectTail(ctx, s.client, node, s.lease != nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.tail = tail{runs: map[tiering.Partition][]tailRun{}}
-	latest := s.node
+	latest := node
 	if recheck {
-		if latest, err = manifest.ReadNode(ctx, s.client, 0); err != nil {
-			return err
+		if latest, err = manifest.ReadNode(ctx, s.client, node.ID); err != nil {
+			return nil, err
 		}
-		s.tail.moved = !slices.EqualFunc(latest.Tails, s.node.Tails, func(a, b manifest.Tail) bool {
+		s.tail.moved = s.tail.moved || !slices.EqualFunc(latest.Tails, node.Tails, func(a, b manifest.Tail) bool {
 			return a.Epoch == b.Epoch && a.Floor == b.Floor && slices.Equal(a.Kept, b.Kept)
 		})
 	}
@@ -62,7 +62,7 @@ func (s *store) readTail(ctx context.Context, recheck bool) error {
 		damaged := o.Err != nil && !missing
 		for _, r := range o.Runs {
 			s.checked.Bytes += r.Size
-			s.tail.runs[r.Partition] = append(s.tail.runs[r.Partition], tailRun{o.Key, r})
+			s.tail.runs[r.Partition] = append(s.tail.runs[r.Partition], tailRun{o.Key, manifest.TailRef{Node: node.ID, Epoch: o.Epoch}, r})
 			if r.Damaged {
 				damaged = true
 				s.damage(o.Key, fmt.Sprintf("the %d bytes from byte %d fail their checksum", r.Size, r.Position))
@@ -77,20 +77,20 @@ func (s *store) readTail(ctx context.Context, recheck bool) error {
 			return cmp.Or(cmp.Compare(a.Base, b.Base), cmp.Compare(b.LeaderEpoch, a.LeaderEpoch))
 		})
 	}
-	return nil
+	return objects, nil
 }
 
 // followTail picks the runs that continue the log after its segment objects. A
 // writer stops at a hole between them; this goes on, and notes it.
 func (p *partition) followTail() (holes []remote.Range) {
-	all := p.tail.runs[p.id]
+	p.held = slices.DeleteFunc(slices.Clone(p.tail.runs[p.id]), func(r tailRun) bool { return p.cluster != nil && !r.inTails(p.view) })
 	p.logStart, p.runs = p.view.LogStart, nil
-	for _, r := range all {
+	for _, r := range p.held {
 		p.logStart = max(p.logStart, r.LogStart)
 	}
 	p.end = max(p.view.End, p.logStart)
 	epoch := p.view.Epochs.At(p.view.End - 1)
-	for _, r := range all {
+	for _, r := range p.held {
 		if r.End <= p.end || r.LeaderEpoch < epoch {
 			continue
 		}

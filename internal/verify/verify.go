@@ -5,6 +5,8 @@
 // logs through a file system that keeps their writes in memory. A repair checks
 // first, borrows the lease of each store that needs work, and checks again what
 // it has touched. It never deletes what it cannot read, but sets it aside.
+//
+// In a cluster's store a repair needs every node stopped, and mends only the bucket.
 package verify
 
 import (
@@ -23,6 +25,8 @@ type Options struct {
 	// Node is the configuration with which the node is served.
 	Node   engine.Options
 	Repair bool
+	// DisksLost lets a repair make a cluster's catalog from the bucket's folders, under a new store id.
+	DisksLost bool
 	// Progress, unless nil, is told how many bytes of a step are done. Calls do not overlap.
 	Progress func(step string, done, total int64)
 }
@@ -51,13 +55,15 @@ func Run(ctx context.Context, o Options) (report Report, err error) {
 	defer r.disk.unlock()
 
 	stores, err := r.checkStores(ctx, found)
-	if err == nil {
-		r.disk.checkJournal(found)
-	}
-	report = Report{Findings: found.sorted(), DiskChecked: r.disk.held}
 	for _, s := range stores {
 		report.Checked.add(s.checked)
+		report.Cluster = report.Cluster || s.cluster != nil
 	}
+	if err == nil {
+		r.disk.checkJournal(found, report.Cluster)
+		r.disk.adviseMember(found)
+	}
+	report.Findings, report.DiskChecked = found.sorted(), r.disk.held
 	if err != nil || !o.Repair {
 		return report, err
 	}
@@ -70,10 +76,14 @@ func Run(ctx context.Context, o Options) (report Report, err error) {
 			return report, s.named(err)
 		}
 	}
-	if err := r.disk.mendJournal(repairs); err != nil {
-		return report, err
+	// Only a member's own journal has the id by which its cluster knows the disk.
+	if !report.Cluster || r.disk.journal.Sequence > 0 {
+		if err := r.disk.mendJournal(repairs); err != nil {
+			return report, err
+		}
 	}
-	r.disk.checkJournal(remaining)
+	r.disk.checkJournal(remaining, report.Cluster)
+	r.disk.adviseMember(remaining)
 	return report, nil
 }
 
