@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/remote"
@@ -123,9 +124,16 @@ func (r *round) liveProducers() ([]int64, error) {
 	if r.producersLost = r.goAround(newest.Base, newest.End, err); err != nil && !r.producersLost {
 		return nil, err
 	}
-	offsets, err := lastOffsets(snapshot)
+	if len(snapshot) == 0 {
+		return nil, nil
+	}
+	entries, err := hot.DecodeSnapshot(snapshot)
 	if err != nil {
 		return nil, fmt.Errorf("object %s: %w", newest.Key, err)
+	}
+	offsets := make([]int64, len(entries))
+	for i, e := range entries {
+		offsets[i] = e.LastOffset
 	}
 	slices.Sort(offsets)
 	return offsets, nil

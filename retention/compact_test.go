@@ -2,11 +2,8 @@ package retention
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"log/slog"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -14,12 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/vfs"
 	"github.com/tierlog/tierlog/internal/vfs/memfs"
 	"github.com/tierlog/tierlog/manifest"
-	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/remote"
 )
 
@@ -224,35 +219,6 @@ func TestRewriteKeepsWhatProducersAndReadersNeed(t *testing.T) {
 		_, epochs, err := remote.Describe(r.Context(), r.options.Client, remote.Object{Key: now[0].Key, Size: now[0].Size})
 		if err != nil || !bytes.Equal(producers, r.producers) || !slices.Equal(epochs, r.epochs) {
 			r.Fatalf("producers %x, epochs %v, error %v", producers, epochs, err)
-		}
-	})
-}
-
-func TestLastOffsetsReadsTheHotTiersSnapshot(t *testing.T) {
-	withRig(t, func(r *rig) {
-		shared := &hot.Shared{FS: r.fs, Files: vfs.NewPool(r.fs, 8), Logger: slog.New(slog.DiscardHandler), Used: new(atomic.Int64)}
-		log, err := hot.Open("/t-0", hot.Options{Shared: shared, TopicID: [16]byte{1}, Settings: r.settings, AsideDir: "/aside", Rolled: func() {}})
-		r.must(err)
-		defer log.Close()
-		for id := range uint64(2) {
-			b, err := record.Build(record.None, make([]record.Record, 3))
-			r.must(err)
-			const crcAt, attributesAt, producerAt, countAt = 17, 21, 43, 57
-			clear(b[producerAt:countAt])
-			binary.BigEndian.PutUint64(b[producerAt:], id)
-			binary.BigEndian.PutUint32(b[crcAt:], crc32.Checksum(b[attributesAt:], crc32.MakeTable(crc32.Castagnoli)))
-			_, err = log.Append(1, b)
-			r.must(err)
-		}
-		r.must(log.Roll())
-		snapshot, err := log.Producers(6)
-		r.must(err)
-		offsets, err := lastOffsets(snapshot)
-		if slices.Sort(offsets); err != nil || !slices.Equal(offsets, []int64{2, 5}) {
-			r.Fatalf("last offsets %v, error %v", offsets, err)
-		}
-		if _, err := lastOffsets(snapshot[:len(snapshot)-1]); err == nil {
-			r.Fatal("a short snapshot was accepted")
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"slices"
 	"strings"
@@ -276,12 +277,14 @@ func (r *rig) check() (all []row) {
 
 // snapshotOf returns producer state with a producer for each last offset.
 func snapshotOf(lastOffsets ...int64) []byte {
-	b := binary.BigEndian.AppendUint32([]byte{0, snapshotVersion, 0, 0, 0, 0}, uint32(len(lastOffsets)))
+	const entryBytes, lastOffsetAt = 46, 14
+	b := binary.BigEndian.AppendUint32([]byte{0, 1, 0, 0, 0, 0}, uint32(len(lastOffsets)))
 	for _, offset := range lastOffsets {
-		entry := make([]byte, snapshotEntryBytes)
-		binary.BigEndian.PutUint64(entry[snapshotLastOffsetAt:], uint64(offset))
+		entry := make([]byte, entryBytes)
+		binary.BigEndian.PutUint64(entry[lastOffsetAt:], uint64(offset))
 		b = append(b, entry...)
 	}
+	binary.BigEndian.PutUint32(b[2:], crc32.Checksum(b[6:], crc32.MakeTable(crc32.Castagnoli)))
 	return b
 }
 
