@@ -72,6 +72,26 @@ func Seize(ctx context.Context, c *remote.Client, id int32, owner string) (*Leas
 	}
 }
 
+// HeldNodes returns the version of each node record that has not been released.
+// That of a running node changes three times in each lease.
+func HeldNodes(ctx context.Context, c *remote.Client) (map[int32]remote.Version, error) {
+	objects, err := c.List(ctx, "nodes/")
+	if err != nil {
+		return nil, err
+	}
+	held := map[int32]remote.Version{}
+	for _, o := range objects {
+		node, version, err := readDocument[Node](ctx, c, o.Key)
+		if err != nil && !errors.Is(err, ErrCorrupt) {
+			return nil, err
+		}
+		if err == nil && !node.Released {
+			held[node.ID] = version
+		}
+	}
+	return held, nil
+}
+
 // Advance is a renewal that raises the epoch, for tails that end with a new one.
 func (l *Lease) Advance(ctx context.Context, tails []Tail) error {
 	node := l.node

@@ -33,11 +33,12 @@ func (f *follower) Position() (replication.Position, error) {
 		return replication.Position{}, err
 	}
 	b := local.Bounds()
-	if f.aligned && !f.marked && (f.inSync || b.End >= f.wholeAt) {
+	if f.aligned && !f.marked && (f.inSync && !f.l.lacking.Load() || b.End >= f.wholeAt) {
 		if err := local.SetTenure(f.l.m.currentMark()); err != nil {
 			return replication.Position{}, f.failed(err)
 		}
 		f.marked = true
+		f.l.lacking.Store(false)
 	}
 	p := replication.Position{End: b.End, LogStart: b.LogStart, Aligned: f.aligned}
 	if f.l.m.disk.pressed() {

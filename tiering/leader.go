@@ -49,6 +49,7 @@ func newLeader(l *Log, r replication.Role) *leader {
 }
 
 func (d *leader) begin(b hot.Bounds) {
+	d.l.lacking.Store(false)
 	d.mu.Lock()
 	d.began, d.rules = b, replication.NewLeader(d.self, d.assignment, b.End, time.Now())
 	d.mu.Unlock()
@@ -148,6 +149,8 @@ func (d *leader) hasRivals() bool {
 	defer d.mu.Unlock()
 	return len(d.assignment.InSync)+len(d.assignment.Eligible) > 1
 }
+
+func (d *leader) Watch(changed func()) (stop func()) { return d.l.watchers.call(changed) }
 
 func (d *leader) Observe(a replication.Assignment) {
 	if a.Successor != replication.NoNode {

@@ -60,6 +60,10 @@ type Log struct {
 	// In a cluster a log has one of these, unless the node holds no replica.
 	leader   *leader
 	follower *follower
+	// owedEnd is where the log ended in the last epoch. lacking is set from when
+	// it is found to end lower until it has caught up.
+	owedEnd int64
+	lacking atomic.Bool
 
 	// local is set once the disk's copy is known to be current.
 	local atomic.Pointer[hot.Log]
@@ -190,6 +194,9 @@ func (l *Log) report(err error) {
 	switch superseded := errors.Is(err, manifest.ErrSuperseded); {
 	case superseded && l.leader != nil:
 		l.logger().Warn("another leader has claimed the partition", "error", err)
+		l.mu.Lock()
+		l.failure, l.failedAt = err, time.Now()
+		l.mu.Unlock()
 		l.cancel(ErrNotLeader)
 		return
 	case superseded:

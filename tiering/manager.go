@@ -43,6 +43,8 @@ type Catalog interface {
 	Committed(context.Context, Partition) error
 	// Deleted reports whether a topic is gone, in the bucket's catalog too.
 	Deleted(manifest.TopicID) bool
+	// Outdated reports whether the settings of topics may have changed since.
+	Outdated() bool
 }
 
 // Options configure a Manager. Every field is required.

@@ -67,10 +67,10 @@ func (l *Log) tidy() error {
 	return errors.Join(l.expire(local), l.evict(), l.saveWatermarks())
 }
 
-// expire moves the log start as the delete policy says.
+// expire moves the log start as the delete policy says. A follower takes its leader's.
 func (l *Log) expire(local *hot.Log) error {
-	if l.follower != nil {
-		return nil // its leader decides
+	if l.follower != nil || l.m.o.Catalog.Outdated() {
+		return nil
 	}
 	view := l.view()
 	if view == nil {
@@ -174,7 +174,7 @@ func (l *Log) setAside(s hot.Segment) error {
 // compact compacts and merges segment objects, and evicts the copies that they replace.
 func (l *Log) compact() error {
 	claimed := l.claimed.Load()
-	if claimed == nil || claimed.View().Count == 0 {
+	if claimed == nil || claimed.View().Count == 0 || l.m.o.Catalog.Outdated() {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(l.ctx)

@@ -24,17 +24,24 @@ var errUnfit = errors.New("the directory has lost records that another replica h
 
 // takeRole reports whether the node holds a replica.
 func (l *Log) takeRole(r replication.Role, previous *Log) bool {
+	holds := slices.Contains(r.Holders(), r.Self.Node)
 	if previous != nil {
 		l.refusals = previous.refusals
-		// A recovery may cut the log back below what was visible.
-		if local := previous.local.Load(); local != nil && !r.Recover {
-			l.exposed.Store(previous.bounds(local).End)
+	}
+	if previous != nil && holds {
+		l.owedEnd = previous.owedEnd
+		l.lacking.Store(previous.lacking.Load())
+		if local := previous.local.Load(); local != nil {
+			// A recovery may cut the log back below what was visible.
+			if l.owedEnd = local.Bounds().End; !r.Recover {
+				l.exposed.Store(previous.bounds(local).End)
+			}
 		}
 	}
 	switch {
 	case r.LedBy(r.Self):
 		l.leader = newLeader(l, r)
-	case slices.Contains(r.Holders(), r.Self.Node):
+	case holds:
 		l.follower = &follower{l: l, inSync: slices.Contains(r.InSync, r.Self), sync: l.settings.Load().Durability != settings.PageCache}
 	default:
 		l.cancel(ErrNotLeader)
@@ -72,10 +79,13 @@ func (l *Log) openReplica() error {
 		return err
 	}
 	l.m.disk.setIdle(l.dir, 0)
-	if l.leader != nil && l.leader.recovers {
+	if local.Damaged() || local.Bounds().End < l.owedEnd {
+		l.lacking.Store(true)
+	}
+	if d := l.leader; d != nil && (d.recovers || l.lacking.Load()) {
 		// A directory gets its mark when it first holds all that is committed, so one without has been removed.
-		unfit := (local.Tenure() == 0 || local.Damaged()) && l.leader.hasRivals()
-		if l.leader.unfit.Store(unfit); unfit {
+		unfit := !d.recovers || (local.Tenure() == 0 || l.lacking.Load()) && d.hasRivals()
+		if d.unfit.Store(unfit); unfit {
 			err = errUnfit
 		}
 		return errors.Join(err, l.closeLocal(local))
@@ -91,6 +101,23 @@ func (l *Log) openReplica() error {
 	l.loadWatermarks()
 	l.publish(local)
 	return nil
+}
+
+// SetAsideIfOlder is for the directory of a partition that the node no longer
+// holds, before it is removed. If its last records are from before a leader
+// epoch, those that are not known to be in segment objects are set aside.
+func (l *Log) SetAsideIfOlder(epoch int32) error {
+	local, err := l.openLocal()
+	if err != nil {
+		return err
+	}
+	l.loadWatermarks()
+	b := local.Bounds()
+	if from := max(b.Start, b.LogStart, l.savedTiered.Load()); from < b.End && local.Epochs().At(b.End-1) < epoch {
+		l.logger().Warn("records from before etcd was replaced were set aside", "from", from, "to", b.End, "into", l.asideDir)
+		err = local.Truncate(from)
+	}
+	return errors.Join(err, local.Close())
 }
 
 // replica returns the directory without waiting for it.

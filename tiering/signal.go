@@ -57,6 +57,21 @@ type watchers struct {
 
 	mu    sync.Mutex
 	wakes []chan<- struct{}
+	calls []*func()
+}
+
+// call is for a watcher that needs to know which log has changed.
+func (w *watchers) call(changed func()) (stop func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.calls = append(w.calls, &changed)
+	w.count.Add(1)
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.calls = slices.DeleteFunc(w.calls, func(f *func()) bool { return f == &changed })
+		w.count.Add(-1)
+	}
 }
 
 func (w *watchers) add(wake chan<- struct{}) {
@@ -83,6 +98,9 @@ func (w *watchers) notify() {
 	defer w.mu.Unlock()
 	for _, wake := range w.wakes {
 		nudge(wake)
+	}
+	for _, changed := range w.calls {
+		(*changed)()
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/cluster/memstore"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
@@ -140,6 +142,50 @@ func TestAReplicaWithoutItsDirectoryDoesNotLead(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		r.Start(1)
 		r.AwaitInSync()
+		r.expect()
+	})
+}
+
+func TestAFollowerWhoseDirectoryVanishedDoesNotLead(t *testing.T) {
+	inCluster(t, 3, nil, func(r *rig) {
+		r.append(5)
+		old := r.leader()
+		r.must(r.Disk(r.followers()[0]).RemoveAll("/data/events-0"))
+		r.Kill(old)
+		time.Sleep(5 * time.Second)
+		r.Start(old)
+		r.AwaitInSync()
+		r.expect()
+	})
+}
+
+func TestReplicasThatAnEmptyEtcdPassesOverSetTheirRecordsAside(t *testing.T) {
+	inCluster(t, 6, nil, func(r *rig) {
+		r.moveTo(3, 4, 5)
+		r.append(5)
+		followers := r.followers()
+		r.Wipe(r.leader())
+		r.Etcd.Wipe()
+		time.Sleep(time.Minute)
+		for _, id := range followers {
+			if aside, err := r.Disk(id).List("/data/set-aside/events-0"); len(aside) != 1 {
+				r.t.Errorf("node %d set aside %v: %v", id, aside, err)
+			}
+		}
+	})
+}
+
+func TestANodeWithAnotherEtcdTakesNothing(t *testing.T) {
+	inCluster(t, 3, nil, func(r *rig) {
+		r.append(5)
+		other := memstore.New()
+		defer other.Close()
+		r.adjust = func(o *cluster.Options) { o.Store = other.Connect(nil) }
+		r.Start(3)
+		time.Sleep(2 * time.Minute)
+		r.Kill(3)
+		r.append(5)
+		r.must(r.engine(r.leader()).Flush(r.t.Context()))
 		r.expect()
 	})
 }

@@ -5,14 +5,13 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
-	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/vfs"
-	"github.com/tierlog/tierlog/tiering"
 )
 
 const (
@@ -25,38 +24,39 @@ const (
 	syncsAtOnce = 16
 )
 
-// feeder serves one follower the partitions that this node leads.
+// feeder serves one follower the partitions that this node leads. A turn costs
+// only as much as there is news of.
 type feeder struct {
 	*wire
 	n        *Node
 	out      *bufio.Writer
 	follower replication.Replica
-	wake     chan struct{}
 	// topics is closed once the logs of feeds may be out of date.
-	topics <-chan struct{}
+	topics  <-chan struct{}
+	feeds   map[term]*feed
+	sweptAt time.Time
+	wake    chan struct{}
 
-	feeds  []*feed
-	byTerm map[term]*feed
-	// first is the feed with which the next turn begins, so that each has its share.
-	first int
-	// reportedAt is when all positions were last passed on, changed or not.
-	reportedAt time.Time
+	mu sync.Mutex
+	// queue has the feeds that may have a delivery, the longest waiting first.
+	queue []*feed
 }
 
 // feed is a partition that the follower has asked for.
 type feed struct {
 	report
 	// log is nil unless this node leads in that epoch.
-	log  *tiering.Log
-	sent replication.Marks
-	// fresh is set for a position that the log has not been told of.
-	fresh bool
+	log     replication.Leading
+	unwatch func()
+	sent    replication.Marks
+	// queued is guarded by the feeder's mutex.
+	queued bool
 }
 
 func newFeeder(n *Node, conn net.Conn, follower replication.Replica) *feeder {
 	return &feeder{
 		wire: newWire(conn), n: n, out: bufio.NewWriterSize(conn, wireBufferBytes), follower: follower,
-		wake: make(chan struct{}, 1), topics: n.engine.Changed(), byTerm: map[term]*feed{},
+		wake: make(chan struct{}, 1), topics: n.engine.Changed(), feeds: map[term]*feed{},
 	}
 }
 
@@ -81,87 +81,111 @@ func (f *feeder) run() error {
 	}
 }
 
+// note takes the follower's turn.
 func (f *feeder) note(reports []report) error {
-	paused := false
+	var moved []*feed
 	for _, r := range reports {
-		fd := f.byTerm[r.Term]
+		fd := f.feeds[r.Term]
 		if fd == nil {
 			fd = &feed{}
-			f.byTerm[r.Term], f.feeds = fd, append(f.feeds, fd)
+			f.feeds[r.Term] = fd
 		}
-		if fd.report, fd.fresh = r, true; r.Paused {
+		if fd.report = r; r.Paused {
 			f.bind(fd, nil)
-			delete(f.byTerm, r.Term)
-			paused = true
-		} else if fd.log == nil {
+			delete(f.feeds, r.Term)
+			continue
+		}
+		if fd.log == nil {
 			f.bind(fd, f.n.leaderOf(r.Term))
 		}
-	}
-	if paused {
-		f.feeds = slices.DeleteFunc(f.feeds, func(fd *feed) bool { return fd.Paused })
+		moved = append(moved, fd)
 	}
 	if len(f.feeds) > maxReports {
 		return fmt.Errorf("%d partitions are too many", len(f.feeds))
 	}
-	return nil
+	var syncs errgroup.Group
+	syncs.SetLimit(syncsAtOnce)
+	for _, fd := range moved {
+		if fd.sent.Sync && len(moved) > 1 {
+			syncs.Go(func() error { f.pass(fd); return nil })
+		} else {
+			f.pass(fd)
+		}
+	}
+	return syncs.Wait()
+}
+
+// pass tells a log how far the follower has come.
+func (f *feeder) pass(fd *feed) {
+	if fd.log != nil && fd.Position.Aligned {
+		_ = fd.log.Report(f.follower, fd.Position) // the log reports its own failure, and the position goes uncounted
+	}
+	f.enqueue(fd)
 }
 
 // leaderOf returns a partition's log if this node leads it in that very epoch.
-func (n *Node) leaderOf(t term) *tiering.Log {
+func (n *Node) leaderOf(t term) replication.Leading {
 	topic, err := n.engine.TopicByID(t.Topic)
 	if err != nil {
 		return nil
 	}
 	log, err := topic.Partition(t.Number)
-	if err != nil || !topic.Leads(t.Number) || topic.Assignment(t.Number).Epoch != t.Epoch {
+	if err != nil || topic.Assignment(t.Number).Epoch != t.Epoch {
 		return nil
 	}
-	return log
+	return log.Leading()
 }
 
-func (f *feeder) bind(fd *feed, log *tiering.Log) {
+func (f *feeder) bind(fd *feed, log replication.Leading) {
 	if fd.log == log {
 		return
 	}
 	if fd.log != nil {
-		fd.log.Unwatch(f.wake)
+		fd.unwatch()
 	}
-	if fd.log, fd.fresh = log, true; log != nil {
-		log.Watch(f.wake)
+	if fd.log = log; log != nil {
+		fd.unwatch = log.Watch(func() { f.enqueue(fd) })
+		f.enqueue(fd)
 	}
 }
 
-// pass tells the logs how far the follower has come. An unchanged position
-// still shows that it keeps up, so now and then all are passed.
-func (f *feeder) pass() {
-	all := time.Since(f.reportedAt) >= heartbeat/2
-	if all {
-		f.reportedAt = time.Now()
-	}
-	var g errgroup.Group
-	g.SetLimit(syncsAtOnce)
-	for _, fd := range f.feeds {
-		if fd.log == nil || !fd.Position.Aligned {
-			continue
+func (f *feeder) enqueue(fd *feed) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !fd.queued {
+		fd.queued, f.queue = true, append(f.queue, fd)
+		select {
+		case f.wake <- struct{}{}:
+		default:
 		}
-		// A log that fails reports that itself, and the follower's position goes uncounted.
-		tell := func() error { return fd.log.Leading().Report(f.follower, fd.Position) }
-		if fd.fresh && fd.sent.Sync {
-			g.Go(tell)
-		} else if fd.fresh || all {
-			_ = tell()
-		}
-		fd.fresh = false
 	}
-	_ = g.Wait()
+}
+
+// dequeue returns nil if the queue is empty.
+func (f *feeder) dequeue() (fd *feed, left int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.queue) == 0 {
+		return nil, 0
+	}
+	fd, f.queue = f.queue[0], f.queue[1:]
+	fd.queued = false
+	return fd, len(f.queue)
 }
 
 // answer takes the leader's turn.
 func (f *feeder) answer() error {
-	f.pass()
+	// A position that has not changed still shows that the follower keeps up.
+	sweep := time.Since(f.sweptAt) >= sweepInterval(len(f.feeds))
+	if sweep {
+		f.sweptAt = time.Now()
+		for _, fd := range f.feeds {
+			f.pass(fd)
+		}
+	}
 	timer := time.NewTimer(heartbeat)
 	defer timer.Stop()
-	for due := false; ; {
+	for due := false; ; sweep = false {
 		select {
 		case <-f.topics:
 			f.topics, due = f.n.engine.Changed(), true // the follower may have more to ask for
@@ -170,7 +194,7 @@ func (f *feeder) answer() error {
 			}
 		default:
 		}
-		sent, err := f.deliver(due)
+		sent, err := f.deliver(sweep)
 		if err != nil {
 			return err
 		}
@@ -191,32 +215,31 @@ func (f *feeder) answer() error {
 	}
 }
 
-// deliver sends what is new, and reports whether there was any. Marks that the
-// follower need not act on wait for batches to go with, unless they are due.
-func (f *feeder) deliver(due bool) (sent bool, err error) {
-	room := turnBytes
-	for range f.feeds {
-		f.first = (f.first + 1) % len(f.feeds)
-		fd := f.feeds[f.first]
-		if fd.log == nil {
-			continue
+// deliver sends what is new of the feeds that are queued now, and reports whether
+// there was any. A high watermark waits for batches to go with, or for a sweep.
+func (f *feeder) deliver(sweep bool) (sent bool, err error) {
+	// One that is queued again meanwhile lands behind these, so none is sent twice from one position.
+	fd, left := f.dequeue()
+	for room := turnBytes; fd != nil; left-- {
+		if d, payload, ok := fd.next(sweep); ok {
+			sent, fd.sent, room = true, d.Marks, room-payload.Len()
+			err = f.send(d, payload)
+			payload.Release()
 		}
-		d, payload, ok := fd.next(due)
-		if !ok {
-			continue
+		if err != nil || left == 0 || room <= 0 {
+			break
 		}
-		sent, fd.sent, room = true, d.Marks, room-payload.Len()
-		err := f.send(d, payload)
-		if payload.Release(); err != nil || room <= 0 {
-			return true, err
-		}
+		fd, _ = f.dequeue()
 	}
-	return sent, nil
+	return sent, err
 }
 
 // next returns a feed's delivery. A log that cannot be read has none, so its follower falls behind.
-func (fd *feed) next(due bool) (d delivery, payload vfs.Span, ok bool) {
-	leading, realign := fd.log.Leading(), !fd.Position.Aligned
+func (fd *feed) next(sweep bool) (d delivery, payload vfs.Span, ok bool) {
+	leading, realign := fd.log, !fd.Position.Aligned
+	if leading == nil {
+		return d, payload, false
+	}
 	d = delivery{Kind: ofBatches, Term: fd.Term}
 	if !realign {
 		var err error
@@ -230,7 +253,7 @@ func (fd *feed) next(due bool) (d delivery, payload vfs.Span, ok bool) {
 	}
 	visibleAlone := d.Marks
 	visibleAlone.Visible = fd.sent.Visible
-	return d, payload, payload.Len() > 0 || visibleAlone != fd.sent || due && d.Marks != fd.sent
+	return d, payload, payload.Len() > 0 || visibleAlone != fd.sent || sweep && d.Marks != fd.sent
 }
 
 // send copies a small payload, and sends a large one straight from its file.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -101,24 +103,29 @@ func (f *fetcher) connect() error {
 	defer context.AfterFunc(f.n.ctx, func() { conn.Close() })()
 	w, parts := newWire(conn), map[term]*copying{}
 	var current *followed
-	var reports []report
+	var sweptAt time.Time
+	// unsure are the partitions whose positions may have changed.
+	var unsure []*copying
 	for {
-		reports = reports[:0]
+		var reports []report
 		if wanted := f.wanted.Load(); wanted != current {
-			if current, reports = wanted, reconcile(parts, *wanted); len(parts) == 0 {
+			if current, reports, sweptAt = wanted, reconcile(parts, *wanted), (time.Time{}); len(parts) == 0 {
 				return nil
 			}
 		}
 		now := time.Now()
-		for t, c := range parts {
-			if r := c.report(t, now); r != c.last {
+		if now.Sub(sweptAt) >= sweepInterval(len(parts)) {
+			sweptAt, unsure = now, slices.AppendSeq(unsure[:0], maps.Values(parts))
+		}
+		for _, c := range unsure {
+			if r := c.report(now); r != c.last {
 				c.last, reports = r, append(reports, r)
 			}
 		}
 		if err := w.writeReports(reports); err != nil {
 			return err
 		}
-		if err := take(w, parts); err != nil {
+		if unsure, err = take(w, parts, unsure[:0]); err != nil {
 			return err
 		}
 	}
@@ -141,39 +148,39 @@ func reconcile(parts map[term]*copying, wanted followed) (reports []report) {
 	return reports
 }
 
-func (c *copying) report(t term, now time.Time) report {
+func (c *copying) report(now time.Time) report {
 	if now.After(c.resumeAt) {
 		if position, err := c.log.Position(); err == nil {
-			return report{Term: t, Position: position}
+			return report{Term: c.last.Term, Position: position}
 		}
 	}
-	return report{Term: t, Paused: true}
+	return report{Term: c.last.Term, Paused: true}
 }
 
-// take stores one turn of the leader's.
-func take(w *wire, parts map[term]*copying) error {
+// take stores one turn of the leader's, and appends to taken the partitions that it was about.
+func take(w *wire, parts map[term]*copying, taken []*copying) ([]*copying, error) {
 	var syncs errgroup.Group
 	syncs.SetLimit(syncsAtOnce)
 	defer func() { _ = syncs.Wait() }() // Position fails for a log that did not sync
 	for {
 		d, payload, err := w.readDelivery()
 		if err != nil || d.Kind == endOfTurn {
-			return err
+			return taken, err
 		}
 		c := parts[d.Term]
 		if c == nil {
-			return fmt.Errorf("partition %d of topic %s was not asked for", d.Term.Number, d.Term.Topic)
+			return nil, fmt.Errorf("partition %d of topic %s was not asked for", d.Term.Number, d.Term.Topic)
 		}
 		if d.Kind == ofHistory {
 			var h replication.History
 			if err := json.Unmarshal(payload, &h); err != nil {
-				return err
+				return nil, err
 			}
 			err = c.log.Align(h)
 		} else if err = c.log.Take(d.Marks, payload); d.Marks.Sync && len(payload) > 0 {
 			syncs.Go(c.log.Sync)
 		}
-		if err != nil {
+		if taken = append(taken, c); err != nil {
 			c.resumeAt = time.Now().Add(retryPause)
 		}
 	}

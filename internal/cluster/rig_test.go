@@ -26,15 +26,21 @@ type rig struct {
 	*clustertest.Cluster
 	t      *testing.T
 	values []string
+	// adjust, unless nil, changes the options of the nodes that start next.
+	adjust func(*cluster.Options)
 }
 
 // inCluster runs a test in virtual time. Without nodes it creates no topic.
 func inCluster(t *testing.T, nodes int, overrides settings.Overrides, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, Cluster: clustertest.Start(t, nodes, func(o *cluster.Options) {
+		r := &rig{t: t}
+		r.Cluster = clustertest.Start(t, nodes, func(o *cluster.Options) {
 			o.Engine.CheckInterval, o.Engine.DeleteAfter = time.Second, time.Second
 			o.Engine.Logger = slog.New(slog.NewTextHandler(t.Output(), nil)).With("node", o.NodeID)
-		})}
+			if r.adjust != nil {
+				r.adjust(o)
+			}
+		})
 		if nodes > 0 {
 			_, err := r.engine(0).CreateTopic(topicName, overrides, false)
 			r.must(err)

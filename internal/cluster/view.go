@@ -98,10 +98,11 @@ func (v *view) set(e Entry) (err error) {
 	}
 	switch {
 	case e.Key == foundingKey && e.Value == nil:
-		v.founding = nil
+		v.founding, v.FirstEpoch = nil, 0
 	case e.Key == foundingKey:
 		v.founding = new(founding)
 		err = json.Unmarshal(e.Value, v.founding)
+		v.FirstEpoch = v.founding.FirstEpoch
 	case e.Key == catalogKey && e.Value == nil:
 		v.CatalogRevision, v.catalogVersion = 0, 0
 	case e.Key == catalogKey:

@@ -29,6 +29,12 @@ const (
 	wireBufferBytes  = 32 << 10
 )
 
+// sweepInterval is how often each side looks at all of so many partitions,
+// whether they have changed or not.
+func sweepInterval(partitions int) time.Duration {
+	return min(max(heartbeat, time.Duration(partitions)*100*time.Microsecond), 5*heartbeat)
+}
+
 // term is a partition under one leader.
 type term struct {
 	tiering.Partition

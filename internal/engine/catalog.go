@@ -175,6 +175,9 @@ func (c *catalog) Deleted(topic manifest.TopicID) bool {
 	return c.committed.Load().partitions[topic] == 0
 }
 
+// Outdated implements tiering.Catalog.
+func (c *catalog) Outdated() bool { return c.e.behind() }
+
 // purge works on the objects of deleted topics, and forgets each topic once they are gone.
 func (c *catalog) purge(ctx context.Context) error {
 	if c.e.member != nil && !c.e.o.Cluster.Controls() {

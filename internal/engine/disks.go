@@ -160,20 +160,11 @@ func (d *disks) scan(catalog manifest.Catalog) (map[string]string, error) {
 			found[name] = dataDir
 			return nil
 		}
-		return d.setAside(dataDir, name, "no topic in the catalog")
+		aside := filepath.Join(dataDir, asideDirName, name)
+		d.logger.Warn("a directory of no topic in the catalog was set aside", "directory", dir, "into", aside)
+		return tiering.SetAside(d.fs, dir, aside)
 	})
 	return found, errors.Join(err, d.emptyTrash())
-}
-
-// setAside keeps a partition's directory, if it is there, for an operator.
-func (d *disks) setAside(dataDir, name, of string) error {
-	dir, aside := filepath.Join(dataDir, name), filepath.Join(dataDir, asideDirName, name)
-	err := tiering.SetAside(d.fs, dir, aside)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	d.logger.Warn("the directory of "+of+" was set aside", "directory", dir, "into", aside)
-	return err
 }
 
 // discard moves a partition's directory into the trash, so that no crash leaves

@@ -170,9 +170,6 @@ func (e *Engine) Done() <-chan struct{} { return e.manager.Context().Done() }
 // Err says why the node has stopped, or is nil while it runs.
 func (e *Engine) Err() error { return context.Cause(e.manager.Context()) }
 
-// LeaderEpoch is on its way out: use Topic.Assignment.
-func (e *Engine) LeaderEpoch() int32 { return e.manager.LeaderEpoch() }
-
 // Changed returns a channel that is closed at the next change of topics, assignments or members.
 func (e *Engine) Changed() <-chan struct{} { return e.topics.Load().replaced }
 

@@ -95,22 +95,35 @@ func (e *Engine) startMember(ctx context.Context) (err error) {
 
 	impatient, cancel := context.WithTimeout(ctx, bucketPatience)
 	defer cancel()
-	if err = m.connect(impatient); err == nil {
+	err = m.connect(impatient)
+	connected := err == nil
+	if connected {
 		m.startBucketWork()
-		return nil
-	} else if ctx.Err() != nil || fatal(err, false) {
+		err = e.declareTopics()
+	}
+	if err == nil || ctx.Err() != nil || fatal(err, false) {
 		return err
 	}
 	e.o.Logger.Warn("starting without the bucket", "error", errors.Join(e.client.Health(), err))
 	e.workers.Go(func() {
-		if err := e.retry(e.manager.Context(), true, m.connect); err != nil {
+		if err := m.finishStart(e.manager.Context(), connected); err != nil {
 			e.manager.Stop(err)
-			return
+		}
+	})
+	return nil
+}
+
+// finishStart takes the steps that a node which is serving had to put off.
+func (m *member) finishStart(ctx context.Context, connected bool) error {
+	e := m.e
+	if !connected {
+		if err := e.retry(ctx, true, m.connect); err != nil {
+			return err
 		}
 		e.o.Logger.Info("the bucket answers again")
 		m.startBucketWork()
-	})
-	return nil
+	}
+	return e.retry(ctx, true, func(context.Context) error { return e.declareTopics() })
 }
 
 // enrolDisk makes an empty disk, or that of the single node from which the
@@ -167,10 +180,7 @@ func (m *member) connect(ctx context.Context) error {
 		m.inherited = true
 	}
 	// The catalog is read after the tail, so that it names every topic there that still exists.
-	if err := e.RefreshCatalog(ctx); err != nil {
-		return err
-	}
-	return e.declareTopics()
+	return e.RefreshCatalog(ctx)
 }
 
 func (m *member) startBucketWork() {

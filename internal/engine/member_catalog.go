@@ -10,6 +10,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/manifest"
+	"github.com/tierlog/tierlog/remote"
 	"github.com/tierlog/tierlog/tiering"
 )
 
@@ -153,6 +154,11 @@ func (e *Engine) ReserveEpochs() (first int32, err error) {
 
 // EpochEnd returns the end of the leader epochs that are known to be reserved.
 func (e *Engine) EpochEnd() int32 { return e.catalog.committed.Load().LeaderEpochEnd }
+
+// HeldNodes is manifest.HeldNodes for the node's store.
+func (e *Engine) HeldNodes(ctx context.Context) (map[int32]remote.Version, error) {
+	return manifest.HeldNodes(ctx, e.client)
+}
 
 // LastLeader returns the node that last claimed a partition's manifest, or NoNode if none has.
 func (e *Engine) LastLeader(ctx context.Context, p tiering.Partition) (int32, error) {

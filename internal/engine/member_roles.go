@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"errors"
+	"path/filepath"
 	"slices"
 
 	"github.com/tierlog/tierlog/internal/replication"
@@ -14,6 +14,8 @@ type View struct {
 	Assignments map[tiering.Partition]replication.Assignment
 	// CatalogRevision is the newest that a node has announced.
 	CatalogRevision int64
+	// FirstEpoch exceeds the leader epochs from before the cluster's keys in etcd.
+	FirstEpoch int32
 }
 
 // Members returns the running nodes of the cluster, or nil on a single node.
@@ -33,13 +35,15 @@ func (e *Engine) Assign(v View) error {
 // Stop ends the node for a reason of its cluster's. It must still be closed.
 func (e *Engine) Stop(cause error) { e.manager.Stop(cause) }
 
+// part is a partition of a snapshot that is still being made.
+type part struct {
+	t *Topic
+	n int32
+}
+
 // cast brings the partitions of topics in line with the view. It replaces the
 // topics that change with copies.
 func (m *member) cast(topics []*Topic, place func() string) {
-	type part struct {
-		t *Topic
-		n int32
-	}
 	var recast, leftOver []part
 	var closing []*tiering.Log
 	for i, old := range topics {
@@ -63,8 +67,7 @@ func (m *member) cast(topics []*Topic, place func() string) {
 			} else if leading := t.Partitions[n].Leading(); leading != nil {
 				leading.Observe(a)
 			}
-			// Until the others are all in sync, an operator may have use for the copy.
-			if t.dataDirs[n] != "" && !m.holds(a) && !a.UnderReplicated() {
+			if t.dataDirs[n] != "" && !m.holds(a) {
 				leftOver = append(leftOver, part{t, int32(n)})
 			}
 		}
@@ -84,23 +87,41 @@ func (m *member) cast(topics []*Topic, place func() string) {
 		o.Role, o.Previous = &replication.Role{Self: m.self, Assignment: a}, p.t.Partitions[p.n]
 		p.t.Partitions[p.n] = e.manager.OpenLog(o)
 	}
-	var errs []error
+	if err := m.clear(leftOver); err != nil {
+		e.Stop(err)
+	}
+}
+
+// clear removes the directories of partitions that other nodes hold.
+func (m *member) clear(leftOver []part) error {
+	e, removed := m.e, false
 	for _, p := range leftOver {
 		dataDir, name := p.t.dataDirs[p.n], partitionName(p.t.Name, p.n)
-		if slices.Contains(p.t.assignments[p.n].Absent, m.self.Node) {
-			if err := e.disks.setAside(dataDir, name, "a partition that went on without this node"); err != nil {
-				errs = append(errs, err)
-				continue
+		// Until the others are all in sync, an operator may have use for the copy.
+		keep := p.t.assignments[p.n].UnderReplicated()
+		if !keep {
+			// An empty etcd knew nothing of this copy, which may be the only one of some records.
+			o := p.t.logOptions(p.n, tiering.OnDisk)
+			o.Role = &replication.Role{Self: m.self, Assignment: p.t.assignments[p.n]}
+			if err := e.manager.OpenLog(o).SetAsideIfOlder(m.view.FirstEpoch); err != nil {
+				e.o.Logger.Warn("the directory of a partition that has moved away is kept", "partition", name, "error", err)
+				keep = true
 			}
 		}
-		errs = append(errs, e.discard(dataDir, name))
-		p.t.dataDirs[p.n] = ""
-	}
-	if len(errs) > 0 {
-		if err := errors.Join(append(errs, e.disks.emptyTrash())...); err != nil {
-			e.Stop(err)
+		if !keep {
+			if err := e.disks.discard(dataDir, name); err != nil {
+				return err
+			}
+			p.t.dataDirs[p.n], removed = "", true
+		}
+		if err := e.manager.CountIdle(filepath.Join(dataDir, name)); err != nil {
+			return err
 		}
 	}
+	if !removed {
+		return nil
+	}
+	return e.disks.emptyTrash()
 }
 
 func (m *member) holds(a replication.Assignment) bool {

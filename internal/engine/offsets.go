@@ -60,61 +60,78 @@ type Match func(topic string, partition int32) bool
 func matchAll(string, int32) bool { return true }
 
 // Offsets holds the committed offsets of groups. They are records of
-// [OffsetsTopic]: a change is an append, and the table in memory only ever
-// follows that topic, on its writer as on a read replica.
+// [OffsetsTopic]: a change is an append, and the tables in memory only ever
+// follow that topic, on its writer as on a read replica.
 type Offsets struct {
 	engine    *Engine
 	retention time.Duration // Negative for ever.
 
-	// turn is a lock that may be held while waiting for the bucket.
-	turn  chan struct{}
-	table commitTable
-
 	mu       sync.Mutex
-	holds    map[string]int       // By group.
-	released map[string]time.Time // When a group's last hold ended.
+	tables   map[int32]*commitTable // By partition.
+	holds    map[string]int         // By group.
+	released map[string]time.Time   // When a group's last hold ended.
 }
 
 func newOffsets(e *Engine, retention time.Duration) *Offsets {
 	return &Offsets{
-		engine: e, retention: retention, turn: make(chan struct{}, 1),
+		engine: e, retention: retention, tables: map[int32]*commitTable{},
 		holds: map[string]int{}, released: map[string]time.Time{},
 	}
 }
 
-// withTable runs use with the table to itself, and up to date.
-func (o *Offsets) withTable(ctx context.Context, use func(*commitTable) error) error {
-	select {
-	case o.turn <- struct{}{}:
-		defer func() { <-o.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+// tableOf returns the table of a partition of the offsets topic, or nil if another node leads it.
+func (o *Offsets) tableOf(n int32) *commitTable {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	// Looked up under the lock, an older log cannot replace a newer one.
+	if topic, err := o.engine.Topic(OffsetsTopic); err != nil || !topic.Leads(n) {
+		delete(o.tables, n)
+	} else if t := o.tables[n]; t == nil || t.log != topic.Partitions[n] {
+		o.tables[n] = newCommitTable(topic.Partitions[n])
 	}
-	topic, err := o.engine.Topic(OffsetsTopic)
-	switch {
-	case errors.Is(err, ErrUnknownTopic):
-		o.table = commitTable{}
-	case err != nil:
-		return err
-	default:
-		if err := o.table.follow(ctx, topic); err != nil {
-			return err
-		}
-	}
-	return use(&o.table)
+	return o.tables[n]
 }
 
-// withGroup is withTable for one group, which this node must coordinate.
+// bytes returns about how much memory the tables take.
+func (o *Offsets) bytes() (total int64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, t := range o.tables {
+		total += t.bytes.Load()
+	}
+	return total
+}
+
+// withGroup runs use with a group's table to itself, and up to date. The table
+// is empty, and takes no writes, while there is no offsets topic.
 func (o *Offsets) withGroup(ctx context.Context, group string, use func(*commitTable) error) error {
-	return o.withTable(ctx, func(t *commitTable) error {
-		if t.topic == nil && o.engine.behind() {
-			return ErrNoCoordinator
+	behind := o.engine.behind()
+	topic, err := o.engine.Topic(OffsetsTopic)
+	if err != nil && behind {
+		return ErrNoCoordinator
+	} else if err != nil {
+		return use(&commitTable{})
+	}
+	t := o.tableOf(groupPartition(group, len(topic.Partitions)))
+	if t == nil {
+		return fmt.Errorf("group %q: %w", group, ErrNotCoordinator)
+	}
+	return t.with(ctx, topic, use)
+}
+
+// withEachTable is withGroup for each of the node's tables in turn.
+func (o *Offsets) withEachTable(ctx context.Context, use func(*commitTable) error) error {
+	topic, err := o.engine.Topic(OffsetsTopic)
+	if err != nil {
+		return nil // There are none.
+	}
+	var errs []error
+	for n := range int32(len(topic.Partitions)) {
+		if t := o.tableOf(n); t != nil {
+			errs = append(errs, t.with(ctx, topic, use))
 		}
-		if t.topic != nil && !t.topic.Leads(groupPartition(group, len(t.topic.Partitions))) {
-			return fmt.Errorf("group %q: %w", group, ErrNotCoordinator)
-		}
-		return use(t)
-	})
+	}
+	return errors.Join(errs...)
 }
 
 // Coordinator returns the node that holds a group's commits, and the epoch in
@@ -215,7 +232,7 @@ func (o *Offsets) commit(ctx context.Context, group string, member bool, check f
 		if err := check(); err != nil {
 			return err
 		}
-		if growth := t.growth(group, changes); growth > 0 && t.bytes+growth > o.engine.MemoryBytes()/commitShare {
+		if growth := t.growth(group, changes); growth > 0 && o.bytes()+growth > o.engine.MemoryBytes()/commitShare {
 			return ErrTooManyCommits
 		}
 		written, err = t.write(ctx, group, changes)
@@ -243,7 +260,9 @@ func (o *Offsets) entryFor(ctx context.Context, c Commit, member bool) (commitEn
 		return entry, nil
 	}
 	epochs, err := o.engine.epochs(ctx, topic, c.Partition)
-	if err != nil {
+	if err != nil && !topic.Leads(c.Partition) && ctx.Err() == nil {
+		return entry, nil // A leader that is away must not keep the other partitions from being committed.
+	} else if err != nil {
 		return commitEntry{}, err
 	}
 	actual := epochs.At(c.Offset - 1)
@@ -316,7 +335,7 @@ func (o *Offsets) clamp(ctx context.Context, topic *Topic, partition int32, entr
 // Groups returns the names of this node's groups that have commits, sorted.
 func (o *Offsets) Groups(ctx context.Context) ([]string, error) {
 	var names []string
-	err := o.withTable(ctx, func(t *commitTable) error {
+	err := o.withEachTable(ctx, func(t *commitTable) error {
 		for group := range t.groups {
 			if o.known(t, group) {
 				names = append(names, group)

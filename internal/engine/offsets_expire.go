@@ -23,8 +23,11 @@ const (
 // from when their group last had members if that is later. A read replica only
 // follows the topic.
 func (o *Offsets) expire(ctx context.Context) error {
-	return o.withTable(ctx, func(t *commitTable) error {
-		o.forgetReleases(t)
+	began, committed := time.Now(), map[string]bool{}
+	err := o.withEachTable(ctx, func(t *commitTable) error {
+		for group := range t.groups {
+			committed[group] = true
+		}
 		if o.engine.o.ReadOnly || len(o.due(t)) == 0 {
 			return nil
 		}
@@ -41,14 +44,12 @@ func (o *Offsets) expire(ctx context.Context) error {
 		}
 		return nil
 	})
-}
-
-func (o *Offsets) forgetReleases(t *commitTable) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	maps.DeleteFunc(o.released, func(group string, at time.Time) bool {
-		return t.groups[group] == nil || time.Since(at) >= o.retention
+		return err == nil && at.Before(began) && !committed[group] || time.Since(at) >= o.retention
 	})
+	return err
 }
 
 // due returns what to delete and what to write again, by group.

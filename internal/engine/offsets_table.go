@@ -6,11 +6,13 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/tiering"
@@ -47,33 +49,48 @@ func (e commitEntry) tied() bool { return e.topicID != manifest.TopicID{} }
 // commitChanges are new entries of one group. Nil deletes.
 type commitChanges map[topicPartition]*commitEntry
 
-// commitTable is what the offsets topic says, up to a position in each partition that the node leads.
+// commitTable is what one partition of the offsets topic says, up to a position.
+// It lasts for as long as the partition's log does, which in a cluster is one leader epoch.
 type commitTable struct {
-	topic     *Topic // Nil while there is none.
-	positions []commitPosition
-	started   time.Time // When the node began to lead these partitions.
-	followed  time.Time // When the table last had everything.
-	groups    map[string]map[topicPartition]commitEntry
-	bytes     int64
+	log     *tiering.Log
+	started time.Time
+	bytes   atomic.Int64
 
-	// latest holds the last write to each partition, which under bucket
-	// durability cannot be read until it is acknowledged.
-	latest map[int32]commitWrite
+	// turn guards the rest. It may be held while waiting for the bucket.
+	turn     chan struct{}
+	settings *settings.Topic
+	next     int64     // Or -1 before the first read.
+	epoch    int32     // Of the record before next, or -1 if none has been read.
+	followed time.Time // When the table last had everything.
+	groups   map[string]map[topicPartition]commitEntry
+	// latest is the last write, which may not be readable until it is acknowledged.
+	latest commitWrite
 }
 
-type commitPosition struct {
-	next  int64 // Or -1 before the first read.
-	epoch int32 // Of the record before next, or -1 if none has been read.
+func newCommitTable(log *tiering.Log) *commitTable {
+	t := &commitTable{log: log, started: time.Now(), turn: make(chan struct{}, 1)}
+	t.restart()
+	return t
 }
 
-// follow reads what is new in the topic. After an error a later call resumes.
-func (t *commitTable) follow(ctx context.Context, topic *Topic) error {
-	if t.topic == nil || t.topic.ID != topic.ID || !sameLeads(t.topic, topic) {
-		t.latest, t.started = map[int32]commitWrite{}, time.Now()
-		t.restart()
+// with runs use with the table to itself, and up to date.
+func (t *commitTable) with(ctx context.Context, topic *Topic, use func(*commitTable) error) error {
+	select {
+	case t.turn <- struct{}{}:
+		defer func() { <-t.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	t.topic = topic
-	if keep := topic.Settings.DeleteRetention; keep >= 0 && time.Since(t.followed) > keep {
+	t.settings = &topic.Settings
+	if err := t.follow(ctx); err != nil {
+		return err
+	}
+	return use(t)
+}
+
+// follow reads what is new in the partition. After an error a later call resumes.
+func (t *commitTable) follow(ctx context.Context) error {
+	if keep := t.settings.DeleteRetention; keep >= 0 && time.Since(t.followed) > keep {
 		t.restart() // Compaction may have dropped tombstones that the table has not seen.
 	}
 	err := t.read(ctx)
@@ -87,43 +104,25 @@ func (t *commitTable) follow(ctx context.Context, topic *Topic) error {
 	return err
 }
 
-// sameLeads reports whether the node leads the same partitions, in the same epochs, in two snapshots of a topic.
-func sameLeads(old, topic *Topic) bool {
-	for n, log := range old.Partitions {
-		if log != topic.Partitions[n] && (old.Leads(int32(n)) || topic.Leads(int32(n))) {
-			return false
-		}
-	}
-	return true
-}
-
 func (t *commitTable) restart() {
-	t.positions, t.followed, t.groups, t.bytes = nil, time.Now(), map[string]map[topicPartition]commitEntry{}, 0
+	t.next, t.epoch, t.followed, t.groups = -1, -1, time.Now(), map[string]map[topicPartition]commitEntry{}
+	t.bytes.Store(0)
 }
 
 func (t *commitTable) read(ctx context.Context) error {
-	for i, log := range t.topic.Partitions {
-		if i == len(t.positions) {
-			t.positions = append(t.positions, commitPosition{-1, -1})
+	if t.next < 0 {
+		bounds, err := t.log.Bounds(ctx)
+		if err != nil {
+			return err
 		}
-		if !t.topic.Leads(int32(i)) {
-			continue
+		t.next = bounds.Start
+	}
+	for r, err := range t.log.Records(ctx, tiering.Query{From: t.next, Epoch: t.epoch, To: -1}) {
+		if err != nil {
+			return err
 		}
-		at := &t.positions[i]
-		if at.next < 0 {
-			bounds, err := log.Bounds(ctx)
-			if err != nil {
-				return err
-			}
-			at.next = bounds.Start
-		}
-		for r, err := range log.Records(ctx, tiering.Query{From: at.next, Epoch: at.epoch, To: -1}) {
-			if err != nil {
-				return err
-			}
-			t.apply(r)
-			*at = commitPosition{r.Offset + 1, r.Epoch}
-		}
+		t.apply(r)
+		t.next, t.epoch = r.Offset+1, r.Epoch
 	}
 	return nil
 }
@@ -131,16 +130,13 @@ func (t *commitTable) read(ctx context.Context) error {
 // settle makes the table include every write so far. Whoever writes on the
 // strength of an entry calls it first, or might undo a commit under way.
 func (t *commitTable) settle(ctx context.Context) error {
-	if t.topic == nil {
+	if t.latest.log == nil {
 		return nil
 	}
-	for _, partition := range slices.Sorted(maps.Keys(t.latest)) {
-		if err := t.latest[partition].await(ctx); err != nil {
-			return err
-		}
-		delete(t.latest, partition)
+	if err := t.latest.await(ctx); err != nil {
+		return err
 	}
-	return t.follow(ctx, t.topic)
+	return t.follow(ctx)
 }
 
 // apply enters a record. What it cannot read stays out of the table, and so is
@@ -152,7 +148,7 @@ func (t *commitTable) apply(r record.Record) {
 	}
 	name := topicPartition{key.Topic, key.Partition}
 	entry := decodeCommit(r.Value)
-	t.bytes += t.growth(key.Group, commitChanges{name: entry})
+	t.bytes.Add(t.growth(key.Group, commitChanges{name: entry}))
 	entries := t.groups[key.Group]
 	switch {
 	case entry == nil:
@@ -227,7 +223,7 @@ func (t *commitTable) write(ctx context.Context, group string, changes commitCha
 		return commitWrite{}, nil
 	}
 	room := commitBatchBytes
-	if limit := t.topic.Settings.MaxMessageBytes; limit > 0 {
+	if limit := t.settings.MaxMessageBytes; limit > 0 {
 		room = int(min(limit-record.HeaderSize, commitBatchBytes))
 	}
 	var runs [][]record.Record
@@ -246,17 +242,15 @@ func (t *commitTable) write(ctx context.Context, group string, changes commitCha
 			return commitWrite{}, err
 		}
 	}
-	partition := groupPartition(group, len(t.topic.Partitions))
-	log := t.topic.Partitions[partition]
-	if err := log.CheckInSync(); err != nil {
+	if err := t.log.CheckInSync(); err != nil {
 		return commitWrite{}, err
 	}
-	receipt, err := log.Append(ctx, batches...)
+	receipt, err := t.log.Append(ctx, batches...)
 	if err != nil {
 		return commitWrite{}, err
 	}
-	t.latest[partition] = commitWrite{log, receipt}
-	return t.latest[partition], nil
+	t.latest = commitWrite{t.log, receipt}
+	return t.latest, nil
 }
 
 // groupPartition places a group where Kafka does, by Java's hash of its name.

@@ -192,9 +192,9 @@ func TestOffsetsMemoryIsBounded(t *testing.T) {
 		}
 		r.ok(r.Offsets().Delete(r.Context(), long))
 		r.want("")
-		r.ok(r.Offsets().withTable(r.Context(), func(t *commitTable) error {
-			if t.bytes != 0 {
-				return fmt.Errorf("an empty table counts %d bytes", t.bytes)
+		r.ok(r.Offsets().withEachTable(r.Context(), func(t *commitTable) error {
+			if t.bytes.Load() != 0 {
+				return fmt.Errorf("an empty table counts %d bytes", t.bytes.Load())
 			}
 			return nil
 		}))

@@ -24,15 +24,15 @@ func TestOwnDiskServesThroughAnOutage(t *testing.T) {
 				m.create("safe", inBucket)
 				m.fill("t", 22)
 				m.fill("safe", 2)
-				epoch := m.LeaderEpoch()
+				epoch := m.Topics()[0].Assignment(0).Epoch
 				m.stop()
 
 				var requests atomic.Int64
 				m.fail(func(membucket.Request) membucket.Fault { requests.Add(1); return fault })
 				failWith(t, m.twin().tryStartIn(fault), context.DeadlineExceeded)
 				m.start()
-				if m.LeaderEpoch() <= epoch {
-					t.Errorf("the leader epoch went from %d to %d", epoch, m.LeaderEpoch())
+				if m.Topics()[0].Assignment(0).Epoch <= epoch {
+					t.Errorf("the leader epoch went from %d to %d", epoch, m.Topics()[0].Assignment(0).Epoch)
 				}
 				if took := timed(func() {
 					m.fill("t", 40)

@@ -219,13 +219,9 @@ func (e *Engine) removeTopic(t *Topic) error {
 	var errs []error
 	for n, dataDir := range t.dataDirs {
 		if dataDir != "" {
-			errs = append(errs, e.discard(dataDir, partitionName(t.Name, int32(n))))
+			name := partitionName(t.Name, int32(n))
+			errs = append(errs, e.disks.discard(dataDir, name), e.manager.CountIdle(filepath.Join(dataDir, name)))
 		}
 	}
 	return errors.Join(append(errs, e.disks.emptyTrash())...)
-}
-
-// discard moves the directory of a closed log into the trash, and frees its room.
-func (e *Engine) discard(dataDir, name string) error {
-	return errors.Join(e.disks.discard(dataDir, name), e.manager.CountIdle(filepath.Join(dataDir, name)))
 }

@@ -199,7 +199,7 @@ func (n *node) holds(name string, start, end int64, want ...int64) {
 	var got []int64
 	for r, err := range n.log(name).Records(n.context(), tiering.Query{From: start, Epoch: -1, To: -1}) {
 		succeed(n.t, err)
-		if got = append(got, r.Offset); string(r.Value) != value(r.Offset) || r.Timestamp != timestamp(r.Offset) || r.Epoch >= n.LeaderEpoch() {
+		if got = append(got, r.Offset); string(r.Value) != value(r.Offset) || r.Timestamp != timestamp(r.Offset) || r.Epoch >= n.Topics()[0].Assignment(0).Epoch {
 			n.t.Fatalf("%s holds %+v", name, r)
 		}
 	}

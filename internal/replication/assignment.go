@@ -11,9 +11,6 @@ type Assignment struct {
 	// Abandoned are the nodes that an earlier Target added. They may be all that
 	// is in sync, so they stay until the reassignment ends.
 	Abandoned []int32 `json:"abandoned,omitempty"`
-	// Absent has the node that led last before etcd knew the partition, if that
-	// went on without it. Its copy may hold the only one of some records.
-	Absent []int32 `json:"absent,omitempty"`
 	// Manual is set once an operator has chosen the replicas, which the topic's
 	// replication factor then no longer changes.
 	Manual bool `json:"manual,omitempty"`

@@ -92,8 +92,6 @@ func (c *Controller) Adopt(p Policy, epoch, last int32) Assignment {
 	if a.Replicas == nil {
 		a.Replicas = []int32{last}
 		c.count(a.Replicas, 1)
-	} else {
-		a.Absent = []int32{last}
 	}
 	return c.Next(a, p)
 }

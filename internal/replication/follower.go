@@ -52,6 +52,8 @@ func (h History) Align(epochs record.Epochs, end int64) (keep int64, restart boo
 
 // Leading is the log of a leader, as the cluster sees it.
 type Leading interface {
+	// Watch has changed called whenever Feed or History may have something new. It must not block.
+	Watch(changed func()) (stop func())
 	// Observe takes a new version of the assignment.
 	Observe(Assignment)
 	// Propose returns the assignment to store, if a write is due.

@@ -251,7 +251,7 @@ func (w *world) takeOver() {
 		w.current = old
 		return
 	}
-	w.say("%s serves in tenure %d at leader epoch %d", standby.name, standby.tenure, standby.engine.LeaderEpoch())
+	w.say("%s serves in tenure %d at leader epoch %d", standby.name, standby.tenure, standby.engine.Topics()[0].Assignment(0).Epoch)
 	// Let the successor write, upload and collect before its predecessor is gone.
 	w.appendSome(standby, w.topics[1].partitions[0])
 	w.appendSome(old, w.topics[1].partitions[0])

@@ -283,7 +283,7 @@ func (w *world) start(d *disk) {
 		w.current = p
 		err := p.open(w.within(3*lease+recovery), false)
 		if err == nil {
-			w.say("%s serves in tenure %d at leader epoch %d", p.name, p.tenure, p.engine.LeaderEpoch())
+			w.say("%s serves in tenure %d at leader epoch %d", p.name, p.tenure, p.engine.Topics()[0].Assignment(0).Epoch)
 			w.scratch.partitions = nil // whether its last change survived is not modelled
 			return
 		}
