@@ -13,6 +13,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/membucket"
+	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/internal/vfs"
 	"github.com/tierlog/tierlog/internal/vfs/memfs"
 	"github.com/tierlog/tierlog/manifest"
@@ -229,8 +230,8 @@ func (w *world) checkTails() error {
 		return !strings.HasPrefix(key, "tail/") || len(w.bucket.Bytes(key)) <= sealSize
 	})
 	// Retention counts as one more trim.
-	if len(objects) > w.group.tried+w.trims+1 {
-		return fmt.Errorf("%d commits and %d trims leave %d tail objects: %v", w.group.tried, w.trims, len(objects), objects)
+	if len(objects) > len(w.group.tried)+w.trims+1 {
+		return fmt.Errorf("%d commits and %d trims leave %d tail objects: %v", len(w.group.tried), w.trims, len(objects), objects)
 	}
 	catalog, err := manifest.ReadCatalog(w.ctx, w.observer)
 	if w.must(err); len(catalog.Deleted) > 0 {
@@ -267,6 +268,13 @@ func (w *world) finish() {
 		w.group.owed, w.group.mishaps = commit, mishaps{}
 		w.settle()
 		w.commit()
+	}
+	if t := w.topics[1]; t.busy {
+		_, err := w.running()[0].engine.Load().AlterTopic(t.name, func(o settings.Overrides) error {
+			delete(o, "segment.ms")
+			return nil
+		}, false)
+		w.must(err)
 	}
 	for deadline := time.Now().Add(2 * recovery); w.checkTails() != nil && time.Now().Before(deadline); {
 		time.Sleep(2 * time.Second)

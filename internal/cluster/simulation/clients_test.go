@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
-	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/tiering"
 )
@@ -103,7 +102,11 @@ func (w *world) newBatch(p *partition, r *rand.Rand) (entries []*entry, b record
 // produce sends one batch at a time: with acks=all until it is acknowledged, or with acks=1 once.
 func (w *world) produce(p *partition, r *rand.Rand) {
 	pr := producer{id: r.Int64()}
-	for w.sleep(oneOf(r, time.Millisecond, 20*time.Millisecond, 300*time.Millisecond, between(r, 0, 4*time.Second))) {
+	pauses := []time.Duration{time.Millisecond, 40 * time.Millisecond, 600 * time.Millisecond, 4 * time.Second}
+	if p.topic.busy {
+		pauses = []time.Duration{100 * time.Millisecond}
+	}
+	for w.sleep(between(r, 0, oneOf(r, pauses...))) {
 		if w.quiet.Load() {
 			continue
 		}
@@ -222,42 +225,5 @@ func (w *world) consume(p *partition, r *rand.Rand) {
 			last = sighting{at: place{l.log.Status().Start - 1, -1}}
 		}
 		w.report(l.unexpected(fmt.Sprint("following ", p), err))
-	}
-}
-
-// group is a consumer group that commits a rising number as its metadata.
-type group struct {
-	tried, owed int
-	// epoch is that of the coordinator which acknowledged owed.
-	epoch int32
-	mishaps
-}
-
-// commit checks that the group's last commit has lasted, and makes another.
-func (w *world) commit() {
-	const name = "readers"
-	g := &w.group
-	for _, p := range w.running() {
-		offsets := p.engine.Load().Offsets()
-		node, epoch, err := offsets.Coordinator(name)
-		if err != nil || node != p.m.id || epoch < g.epoch {
-			continue
-		}
-		commits, err := offsets.Fetch(w.within(requestTimeout), name)
-		if err == nil && g.owed > 0 && g.survived(2) {
-			if len(commits) != 1 || commits[0].Metadata < fmt.Sprintf("%04d", g.owed) {
-				w.must(fmt.Errorf("commit %d was acknowledged, but %s has %+v", g.owed, p.name, commits))
-			}
-		}
-		if err == nil {
-			g.tried++
-			err = offsets.Commit(w.within(requestTimeout), name, engine.Commit{Topic: w.topics[0].name, Epoch: -1, Metadata: fmt.Sprintf("%04d", g.tried)})
-		}
-		w.say("commit %d on %s in epoch %d: %v", g.tried, p.name, epoch, err)
-		if err == nil {
-			g.owed, g.epoch, g.mishaps = g.tried, epoch, w.atStart()
-		} else if w.calm() && !w.cramped && !errors.Is(err, engine.ErrNotCoordinator) && !errors.Is(err, tiering.ErrNotLeader) {
-			w.must(fmt.Errorf("commit: %w", err))
-		}
 	}
 }

@@ -30,6 +30,8 @@ type topic struct {
 	size               int32
 	factor, minInSync  int
 	unclean, compacted bool
+	// A busy topic is written so often, and rolled so seldom, that its tail objects have to be carried.
+	busy bool
 	// keep, unless 0, is retention.records.
 	keep int64
 	// copies is the fewest disks on which a commit has ever had to be.

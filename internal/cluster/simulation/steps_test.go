@@ -16,7 +16,9 @@ import (
 	"github.com/tierlog/tierlog/tiering"
 )
 
-func (w *world) step() {
+// deal returns the steps to choose from. Each seed stresses some faults and
+// leaves others out, which reaches more corners than one mix would.
+func (w *world) deal() (deck []func()) {
 	type choice struct {
 		weight int
 		do     func()
@@ -29,10 +31,11 @@ func (w *world) step() {
 		{4, w.settle},
 		{3, w.stopOne},
 		{1, w.stopAll},
-	}
-	disturbing := []choice{
 		{12, w.startAll},
 		{9, w.clearUp},
+	}
+	disturbing := []choice{
+		{1, w.loseOne},
 		{7, func() { w.strike(oneOf(w.random, w.machines...)) }},
 		{4, w.failOverTwice},
 		{2, w.strikeAll},
@@ -52,15 +55,18 @@ func (w *world) step() {
 		{2, w.recreateScratch},
 		{1, func() { w.loseEtcd(w.random.IntN(2) == 0) }},
 	}
-	var deck []func()
 	for _, c := range harmless {
 		deck = append(deck, slices.Repeat([]func(){c.do}, c.weight)...)
 	}
 	for _, c := range disturbing {
-		deck = append(deck, slices.Repeat([]func(){func() { w.disturb(); c.do() }}, c.weight)...)
+		deck = append(deck, slices.Repeat([]func(){func() { w.disturb(); c.do() }}, c.weight*oneOf(w.random, 0, 0, 1, 1, 2, 6))...)
 	}
+	return deck
+}
+
+func (w *world) step(deck []func()) {
 	oneOf(w.random, deck...)()
-	time.Sleep(between(w.random, 0, oneOf(w.random, 20*time.Millisecond, 500*time.Millisecond, 3*time.Second, 7*time.Second)))
+	time.Sleep(between(w.random, 0, oneOf(w.random, 20*time.Millisecond, 500*time.Millisecond, w.pace)))
 	if w.reap(); w.random.IntN(4) == 0 {
 		w.checkBucket()
 	}
@@ -181,6 +187,27 @@ func (w *world) strikeAll() {
 		}
 	}
 	w.startAll()
+}
+
+// loseOne kills a node of a calm cluster. What has a replica to spare must serve again soon after the lease expires.
+func (w *world) loseOne() {
+	w.settle()
+	w.disturb()
+	spared := slices.DeleteFunc(slices.Clone(w.partitions), func(p *partition) bool {
+		a := w.stored(p)
+		return len(a.InSync) <= a.MinInSync
+	})
+	w.end(oneOf(w.random, w.running()...), true)
+	time.Sleep(session + time.Second)
+	for _, p := range spared {
+		if a := w.stored(p); a.UnderMin() || len(w.leaders(p)) == 0 {
+			w.must(fmt.Errorf("%v has not failed over: it is %s", p, describe(a)))
+		}
+		l := w.leaders(p)[0]
+		if _, err := l.log.Bounds(w.within(500 * time.Millisecond)); err != nil && !w.cramped {
+			w.must(fmt.Errorf("after a failover: %w", err))
+		}
+	}
 }
 
 // failOverTwice strikes a leader, and its successor just after the election.

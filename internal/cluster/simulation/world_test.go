@@ -43,7 +43,7 @@ const (
 	recovery = 25 * time.Second
 	// tombstoneLife is the compacted topic's delete.retention.ms.
 	tombstoneLife = 4 * time.Second
-	steps         = 40
+	steps         = 50
 	crampedDisk   = 48 << 10
 	// replays is how often -seed runs its seed, unless it fails sooner.
 	replays = 50
@@ -75,11 +75,12 @@ func simulate(t *testing.T, seed uint64) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, seed)
 		defer w.tearDown()
+		deck := w.deal()
 		w.begin()
 		for i := range uint64(steps) {
 			// Each step has its own dice, so that how one went does not change what the next are.
 			w.random = rand.New(rand.NewPCG(seed, i+1))
-			w.step()
+			w.step(deck)
 		}
 		w.finish()
 	})
@@ -99,6 +100,8 @@ type world struct {
 
 	options   engine.Options
 	rebalance time.Duration
+	// pace is the longest pause between steps.
+	pace time.Duration
 	// cramped is set if the disk limit is low enough to be reached.
 	cramped bool
 	bucket  *membucket.Store
@@ -145,7 +148,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	for id := range oneOf[int32](r, 3, 3, 4) {
 		w.machines = append(w.machines, &machine{id: id, fs: memfs.New(0)})
 	}
-	w.rebalance = oneOf(r, 0, 5*time.Second)
+	w.rebalance, w.pace = oneOf(r, 0, 5*time.Second), oneOf(r, time.Second, 4*time.Second, 10*time.Second)
 	w.options = engine.Options{
 		DataDirs: oneOf(r, []string{"/data"}, []string{"/data", "/data2"}),
 		MaxLag:   maxLag, Lease: 6 * time.Second, Linger: 20 * time.Millisecond, DeleteAfter: 10 * time.Second, CheckInterval: 2 * time.Second,
@@ -161,7 +164,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	}
 	w.topics = []*topic{
 		{name: "plain", durability: oneOf(r, "disk", "disk", "page-cache"), factor: 3, minInSync: 2, unclean: r.IntN(5) == 0, size: 2},
-		{name: "safe", durability: "bucket", factor: oneOf(r, 1, 3, 3), minInSync: oneOf(r, 1, 2), unclean: r.IntN(2) == 0, size: 1},
+		{name: "safe", durability: "bucket", factor: oneOf(r, 1, 3, 3), minInSync: oneOf(r, 1, 2), unclean: r.IntN(2) == 0, busy: !w.cramped && r.IntN(10) == 0, size: 1},
 		{name: "table", durability: oneOf(r, "disk", "disk", "bucket"), factor: 3, minInSync: 2, compacted: true, size: 1},
 		{name: "thin", durability: "disk", factor: oneOf(r, 1, 1, 2, 3), minInSync: 1, keep: oneOf[int64](r, 0, 15), size: 1},
 	}
@@ -212,6 +215,9 @@ func (w *world) createTopics(e *engine.Engine) {
 		o := settings.Overrides{"durability": t.durability, "partitions": fmt.Sprint(t.size)}
 		if t.compacted {
 			o["cleanup.policy"], o["delete.retention.ms"], o["min.cleanable.dirty.ratio"] = "compact", tombstoneLife.String(), "0.01"
+		}
+		if t.busy {
+			o["segment.bytes"], o["segment.ms"] = "4MiB", "1h"
 		}
 		if t.keep > 0 {
 			o["retention.records"] = fmt.Sprint(t.keep)
