@@ -1,11 +1,15 @@
 package bench
 
 import (
+	"context"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/tierlog/tierlog/internal/s3proxy"
 	"github.com/tierlog/tierlog/itest/internal/testbed"
@@ -94,28 +98,58 @@ func (s *server) fetchBatch(offset int64) error {
 	return c.consume(batched, offset, offset+1, 1)
 }
 
-// BenchmarkOffload times the upload of a backlog of incompressible segments.
+// BenchmarkOffload times the upload of a backlog of incompressible segments. A partition's
+// segments go one at a time, so a small one that the proxy holds keeps the uploader from
+// reading any of the backlog before the clock starts.
 func BenchmarkOffload(b *testing.B) {
 	const segments, segmentBytes = 4, 64 * mebibyte
 	bucket, proxy := behindProxy(b, s3proxy.Shape{})
 	node := testbed.StartNode(b, bucket.Config("minio"), "remote: {max_lag: 24h}")
 	s, raw := serverOf(b, node), newRawStore(b, bucket)
 	results := inTurn(func() float64 {
-		return s.withTopic(nil, func(topic string) float64 {
-			held := make(chan struct{})
+		return s.withTopic(map[string]string{"segment.bytes": fmt.Sprint(mebibyte)}, func(topic string) float64 {
+			held, release := context.WithCancel(b.Context())
+			defer release()
+			proxy.Reset()
 			proxy.Inject(func(r *http.Request) s3proxy.Fault {
 				if strings.HasSuffix(r.URL.Path, segmentSuffix) {
-					<-held
+					<-held.Done()
 				}
 				return s3proxy.Fault{}
 			})
+			s.fill(topic, mebibyte+len(batched.batch))
+			s.admin(func(ctx context.Context, admin *kadm.Client) error {
+				altered, err := admin.AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "segment.bytes", Value: new(fmt.Sprint(segmentBytes))}}, topic)
+				if err != nil {
+					return err
+				}
+				return altered[0].Err
+			})
 			s.fill(topic, segments*segmentBytes+mebibyte)
 			syscall.Sync()
-			return segments * segmentBytes / megabyte / seconds(func() {
-				close(held)
+			if begun := segmentsAskedFor(proxy); begun != 1 {
+				b.Fatalf("%d uploads began before the clock, want only the small segment's", begun)
+			}
+			took := seconds(func() {
+				release()
 				node.Flush()
 			})
+			if uploaded := segmentsAskedFor(proxy); uploaded != 1+segments {
+				b.Fatalf("%d segments were uploaded, want %d", uploaded, 1+segments)
+			}
+			return segments * segmentBytes / megabyte / took
 		})
 	}, func() float64 { return segments * segmentBytes / megabyte / raw.put(segments, segmentBytes, 2) })
 	report(b, row{"offload of incompressible data", "MB/s", results[0], "raw PUTs", results[1], atLeast(0.8)})
+}
+
+// segmentsAskedFor returns the number of segment objects that a proxy has had requests for.
+func segmentsAskedFor(proxy *s3proxy.Proxy) int {
+	paths := map[string]bool{}
+	for route := range proxy.Counts() {
+		if strings.HasSuffix(route.Path, segmentSuffix) {
+			paths[route.Path] = true
+		}
+	}
+	return len(paths)
 }

@@ -28,6 +28,8 @@ const (
 	downloadsRole = "downloads"
 
 	replayBytesPerSecond = 100 * megabyte
+	// leastReplayRate is the MB/s below which the consumers count as starved.
+	leastReplayRate = 0.95 * replayBytesPerSecond / megabyte
 )
 
 // BenchmarkInterference times a producer while consumers replay from the bucket.
@@ -70,21 +72,26 @@ func BenchmarkInterference(b *testing.B) {
 		return s.withTopic(nil, s.produceP99)
 	})
 	const workload = "produce p99 while 4 consumers replay at 100 MB/s"
-	report(b, row{workload, "ms", results[0], "without them", results[2], atMost(1.5)})
+	goal := atMost(1.5)
+	if slowest := slices.Min(rates[consumersRole]); slowest < leastReplayRate {
+		goal.forfeit = fmt.Sprintf("the consumers reach only %s MB/s in one round", figure(slowest))
+	}
+	report(b, row{workload, "ms", results[0], "without them", results[2], goal})
 	report(b, row{workload, "ms", results[0], "beside raw GETs at that rate", results[1], target{}})
 	report(b, row{"the rate that those consumers reach", "MB/s", rates[consumersRole], "the raw GETs", rates[downloadsRole], target{}})
 }
 
-// produceP99 returns the 99th percentile of acknowledgements, in milliseconds.
+// produceP99 returns the 99th percentile from a request's turn to its acknowledgement, in milliseconds.
 func (s *server) produceP99(topic string) float64 {
 	const requests = 4000
 	var delays samples
 	request := trickle.request(topic, 0, 1)
 	s.together(topic, 1, func(_ int, c *client) error {
-		return paced(requests, func(int) (err error) {
-			delays = append(delays, 1000*seconds(func() { err = c.produce(request, 1, 1) }))
-			return err
-		})
+		exchanges, err := c.paced(request, requests)
+		for _, e := range exchanges {
+			delays = append(delays, milliseconds(e.held+e.took))
+		}
+		return err
 	})
 	return delays.quantile(0.99)
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/tierlog/tierlog/itest/internal/testbed"
 )
@@ -58,20 +60,46 @@ func socketToFile(b *testing.B, name string, size int) float64 {
 	})
 }
 
-// bareSendfile streams a file to a reader that drops it, and returns the seconds taken.
-func bareSendfile(b *testing.B, name string) float64 {
+// bareSendfile streams a file several times, on one connection, to a reader that drops it, and returns the seconds taken.
+func bareSendfile(b *testing.B, name string, passes int) float64 {
 	file, err := os.Open(name)
 	must(b, err)
 	defer file.Close()
 	info, err := file.Stat()
 	must(b, err)
-	return overLoopback(b, func(conn net.Conn) error {
-		_, err := bufio.NewReaderSize(conn, readBuffer).Discard(int(info.Size()))
+	size, source := info.Size(), int(file.Fd())
+	return overLoopback(b, blocking(func(socket descriptor) error {
+		_, err := bufio.NewReaderSize(socket, readBuffer).Discard(passes * int(size))
 		return err
-	}, func(conn net.Conn) error {
-		_, err := io.Copy(conn, file)
-		return err
-	})
+	}), blocking(func(socket descriptor) error {
+		for sent := int64(0); sent < int64(passes)*size; {
+			at := sent % size
+			n, err := unix.Sendfile(int(socket), source, &at, int(size-at))
+			if err != nil && !errors.Is(err, unix.EINTR) {
+				return err
+			}
+			sent += int64(max(n, 0))
+		}
+		return nil
+	}))
+}
+
+// blocking has work wait in the kernel. The two ends of a limit are in one process, and
+// would otherwise wake each other through its one poller, as a server and its client do not.
+func blocking(work func(descriptor) error) func(net.Conn) error {
+	return func(conn net.Conn) error {
+		file, err := conn.(*net.TCPConn).File()
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		conn.Close() // takes the socket out of the poller
+		socket := int(file.Fd())
+		if err := unix.SetNonblock(socket, false); err != nil {
+			return err
+		}
+		return work(descriptor(socket))
+	}
 }
 
 // warmPages fills and frees as much page cache as a round needs. A virtual

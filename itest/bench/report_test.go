@@ -62,10 +62,12 @@ func inTurn(sides ...func() float64) []samples {
 type target struct {
 	bound   float64
 	atLeast bool
+	// forfeit, if set, is why the target is missed whatever the figure.
+	forfeit string
 }
 
-func atLeast(bound float64) target { return target{bound, true} }
-func atMost(bound float64) target  { return target{bound, false} }
+func atLeast(bound float64) target { return target{bound: bound, atLeast: true} }
+func atMost(bound float64) target  { return target{bound: bound} }
 
 type row struct {
 	workload, unit string
@@ -92,29 +94,74 @@ func (r row) markdown() string {
 		if t.atLeast {
 			sign, met = "≥", r.score() >= t.bound
 		}
-		if goal = fmt.Sprintf("%s %.4g%s", sign, t.bound, times); !met {
+		goal = fmt.Sprintf("%s %.4g%s", sign, t.bound, times)
+		if t.forfeit != "" {
+			goal += " **missed**: " + t.forfeit
+		} else if !met {
 			goal += " **missed**"
 		}
 	}
 	return fmt.Sprintf("| %s | %s | %v | %s | %s | %s |", r.workload, r.unit, r.ours, peer, ratio, goal)
 }
 
-var table []row
+// section is a heading of docs/performance.md, and the benchmarks whose rows go under it, in order.
+type section struct {
+	heading    string
+	benchmarks []string
+}
 
-// report prints a row, and rewrites the table and the chart.
+var sections = []section{
+	{"From the disk", []string{"BenchmarkHot"}},
+	{"From the bucket", []string{"BenchmarkCold", "BenchmarkInterference", "BenchmarkOffload"}},
+	{"Footprint", []string{"BenchmarkFootprint", "BenchmarkPartitions"}},
+	{"A disposable disk", []string{"BenchmarkTail"}},
+	{"Lookup by key", []string{"BenchmarkKeys"}},
+	{"A cluster", []string{"BenchmarkCluster"}},
+}
+
+// reported holds the rows so far, by benchmark.
+var reported = map[string][]row{}
+
+func rowsOf(sections ...section) (rows []row) {
+	for _, s := range sections {
+		for _, benchmark := range s.benchmarks {
+			rows = append(rows, reported[benchmark]...)
+		}
+	}
+	return rows
+}
+
+// tables returns a heading and a table for each section that has rows.
+func tables() string {
+	var parts []string
+	for _, s := range sections {
+		var body strings.Builder
+		for _, r := range rowsOf(s) {
+			fmt.Fprintln(&body, r.markdown())
+		}
+		if body.Len() > 0 {
+			parts = append(parts, fmt.Sprintf("## %s\n\n%s%s", s.heading, tableHead, &body))
+		}
+	}
+	return strings.Join(parts, "\n")
+}
+
+const tableHead = "| workload | unit | tierlog | peer or limit | ratio | target |\n| --- | --- | --- | --- | --- | --- |\n"
+
+// report prints a row, and rewrites the tables and the chart.
 func report(b *testing.B, r row) {
-	table = append(table, r)
 	fmt.Println(r.markdown())
+	benchmark, _, _ := strings.Cut(b.Name(), "/")
+	if !slices.ContainsFunc(sections, func(s section) bool { return slices.Contains(s.benchmarks, benchmark) }) {
+		b.Fatalf("%s is in no section", benchmark)
+	}
+	reported[benchmark] = append(reported[benchmark], r)
 	b.ReportMetric(0, "ns/op")
 	if *outDir == "" {
 		return
 	}
-	lines := []string{"| workload | unit | tierlog | peer or limit | ratio | target |", "| --- | --- | --- | --- | --- | --- |"}
-	for _, r := range table {
-		lines = append(lines, r.markdown())
-	}
 	must(b, os.MkdirAll(*outDir, 0o755))
-	must(b, os.WriteFile(filepath.Join(*outDir, "table.md"), []byte(strings.Join(lines, "\n")+"\n"), 0o644))
+	must(b, os.WriteFile(filepath.Join(*outDir, "table.md"), []byte(tables()), 0o644))
 	must(b, os.WriteFile(filepath.Join(*outDir, "chart.svg"), []byte(chart()), 0o644))
 }
 
@@ -123,7 +170,7 @@ func chart() string {
 	const width, barWidth, rowHeight = 720, 520, 62
 	var body strings.Builder
 	y := 8
-	for _, r := range table {
+	for _, r := range rowsOf(sections...) {
 		if r.peerName != kafkaName || r.target == (target{}) {
 			continue
 		}
