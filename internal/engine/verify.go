@@ -1,11 +1,17 @@
 package engine
 
 import (
+	"errors"
+	"io"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/vfs"
 	"github.com/tierlog/tierlog/manifest"
 )
 
@@ -32,6 +38,23 @@ func KeepEverything() settings.Overrides {
 
 // LockFile returns the file by which a process holds a data directory.
 func LockFile(dataDir string) string { return filepath.Join(dataDir, lockName) }
+
+// ShareLock keeps a server out of a data directory without writing to it, so it
+// works on a read-only volume. It fails with vfs.ErrLocked if one is running, and
+// with fs.ErrNotExist if none ever has.
+func ShareLock(dataDir string) (io.Closer, error) {
+	f, err := os.Open(LockFile(dataDir))
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB); err == nil {
+		return f, nil
+	}
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		err = vfs.ErrLocked
+	}
+	return nil, errors.Join(err, f.Close())
+}
 
 // AsideDir returns where a data directory keeps what cannot be used.
 func AsideDir(dataDir string) string { return filepath.Join(dataDir, asideDirName) }

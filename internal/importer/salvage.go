@@ -4,9 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/engine"
@@ -33,17 +30,14 @@ func (p *Partition) readOwnLogStart() error {
 
 // expectNoServer fails if a tierlog process holds the directory.
 func expectNoServer(dir string) error {
-	f, err := os.Open(engine.LockFile(dir))
-	if errors.Is(err, fs.ErrNotExist) {
+	switch lock, err := engine.ShareLock(dir); {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if err != nil {
-		return err
-	}
-	defer f.Close()
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+	case errors.Is(err, vfs.ErrLocked):
 		return fmt.Errorf("tierlog is running on %s; stop it first", dir)
-	} else if err != nil {
-		return fmt.Errorf("%s: %w", f.Name(), err)
+	case err != nil:
+		return fmt.Errorf("%s: %w", dir, err)
+	default:
+		return lock.Close()
 	}
-	return nil
 }

@@ -7,11 +7,8 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/engine"
@@ -80,11 +77,11 @@ func (d *disk) lock(dir string, exclusive bool) error {
 	if _, err := d.fs.List(dir); err != nil {
 		return err
 	}
-	take := lockShared
+	take := engine.ShareLock
 	if exclusive {
-		take = d.fs.Lock
+		take = func(dir string) (io.Closer, error) { return d.fs.Lock(engine.LockFile(dir)) }
 	}
-	switch lock, err := take(engine.LockFile(dir)); {
+	switch lock, err := take(dir); {
 	case err == nil:
 		d.locks = append(d.locks, lock)
 	case !errors.Is(err, fs.ErrNotExist):
@@ -92,21 +89,6 @@ func (d *disk) lock(dir string, exclusive bool) error {
 	}
 	d.dirs = append(d.dirs, dir)
 	return nil
-}
-
-// lockShared keeps a server out without writing, so it works on a read-only volume.
-func lockShared(name string) (io.Closer, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	if err = unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB); err == nil {
-		return f, nil
-	}
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		err = vfs.ErrLocked
-	}
-	return nil, errors.Join(err, f.Close())
 }
 
 func (d *disk) unlock() {
