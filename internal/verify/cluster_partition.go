@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -36,7 +37,8 @@ func (p *partition) checkClaim(view *manifest.View, listing []remote.Object) err
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c := p.cluster
-	if view != nil && view.Deleted {
+	// The removal of a topic claims its manifests above any leader.
+	if view != nil && (view.Deleted || view.WriterEpoch() == math.MaxInt32) {
 		c.tombstones[p.id.Topic] = true
 		return nil
 	}
@@ -94,7 +96,7 @@ func (p *partition) rebuildShared(ctx context.Context) (manifest.Rebuilt, error)
 	var tails []manifest.TailRef
 	for _, id := range slices.SortedFunc(maps.Keys(led), func(a, b int32) int { return cmp.Or(cmp.Compare(led[a], led[b]), cmp.Compare(a, b)) }) {
 		if members[id] == nil {
-			return manifest.Rebuilt{}, fmt.Errorf("node %d has joined meanwhile: %w", id, manifest.ErrHeld)
+			return manifest.Rebuilt{}, fmt.Errorf("node %d has joined meanwhile: %w", id, manifest.ErrSuperseded)
 		}
 		tails = append(tails, manifest.TailRef{Node: id, Epoch: members[id].node.Epoch})
 	}

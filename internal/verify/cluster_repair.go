@@ -100,7 +100,7 @@ func (s *store) mendSharedCatalog(ctx context.Context) error {
 	}
 	err = manifest.MendCatalog(ctx, s.client, 0, func(now manifest.Catalog) (manifest.Catalog, error) {
 		if now.Store != stored.Store || now.Revision != stored.Revision {
-			return now, fmt.Errorf("%s has changed meanwhile: %w", catalogKey, manifest.ErrHeld)
+			return now, fmt.Errorf("%s has changed meanwhile: %w", catalogKey, manifest.ErrSuperseded)
 		}
 		return s.catalog, nil
 	})
