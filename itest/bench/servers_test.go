@@ -37,6 +37,12 @@ var kafkaFlags = []string{
 	"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15",
 }
 
+var kafkaProperties = map[string]string{
+	"num.network.threads": "3", "num.io.threads": "8", "log.segment.bytes": "2146435072",
+	// The kernel sizes the socket buffers, as it does for tierlog.
+	"socket.send.buffer.bytes": "-1", "socket.receive.buffer.bytes": "-1", "log.segment.delete.delay.ms": "0",
+}
+
 // server is either broker.
 type server struct {
 	*testbed.Process
@@ -48,11 +54,7 @@ type server struct {
 }
 
 func newKafka(b *testing.B) *testbed.Kafka {
-	k := testbed.NewKafka(b, map[string]string{
-		"num.network.threads": "3", "num.io.threads": "8", "log.segment.bytes": "2146435072",
-		// The kernel sizes the socket buffers, as it does for tierlog.
-		"socket.send.buffer.bytes": "-1", "socket.receive.buffer.bytes": "-1", "log.segment.delete.delay.ms": "0",
-	})
+	k := testbed.NewKafka(b, kafkaProperties)
 	k.JVMFlags = kafkaFlags
 	return k
 }
