@@ -7,7 +7,9 @@ FUZZTIME ?= 30s
 PACKAGES ?= ./...
 KILL_ROUNDS ?= 200
 WIPE_ROUNDS ?= 50
+CLUSTER_ROUNDS ?= 100
 SEEDS ?= 20000
+CLUSTER_SEEDS ?= 2000
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
@@ -49,8 +51,11 @@ fuzz:
 
 soak:
 	go test -count=1 -timeout 0 ./internal/engine/simulation -seeds $(SEEDS) -mutants
+	go test -count=1 -timeout 0 ./internal/replication -seeds $(SEEDS)
+	go test -count=1 -timeout 0 ./internal/cluster/simulation -seeds $(CLUSTER_SEEDS) -mutants
 	ITEST_REQUIRE=1 go test -count=1 -v -timeout 0 -run 'TestKillUnderLoad' ./itest \
 		-kill-rounds $(KILL_ROUNDS) -wipe-rounds $(WIPE_ROUNDS)
+	ITEST_REQUIRE=1 go test -count=1 -v -timeout 0 -run 'TestClusterKeepsItsHistory' ./itest -cluster-rounds $(CLUSTER_ROUNDS)
 
 bench:
 	mkdir -p .testbed/bench
