@@ -91,10 +91,12 @@ func (e *Engine) startWriter(ctx context.Context) error {
 
 func (e *Engine) readJournal() (manifest.Journal, error) {
 	journal, err := manifest.ReadJournal(e.o.FS, e.disks.dirs)
-	if err != nil {
-		return journal, fmt.Errorf("%w; run tierlog verify --repair", err)
-	}
-	if journal.Sequence == 0 {
+	switch {
+	case errors.Is(err, manifest.ErrCorrupt) && e.Clustered():
+		err = fmt.Errorf("%w; empty the data directories, and the other replicas refill them", err)
+	case errors.Is(err, manifest.ErrCorrupt):
+		err = fmt.Errorf("%w; run tierlog verify --repair", err)
+	case err == nil && journal.Sequence == 0:
 		err = e.disks.expectNoPartitions()
 	}
 	return journal, err
