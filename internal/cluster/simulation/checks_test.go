@@ -100,7 +100,7 @@ func (w *world) broken() error {
 	for _, by := range running {
 		e := by.engine.Load()
 		if err := by.node.Load().Health(); err != nil || len(e.Members()) < len(running) || len(e.Topics()) < len(w.topics) {
-			return fmt.Errorf("%s knows %d members and %d topics: %w", by.name, len(e.Members()), len(e.Topics()), err)
+			return errors.Join(fmt.Errorf("%s knows %d members and %d topics", by.name, len(e.Members()), len(e.Topics())), err)
 		}
 		for _, t := range e.Topics() {
 			for n := range int32(len(t.Partitions)) {
@@ -112,7 +112,7 @@ func (w *world) broken() error {
 					}
 				}
 				if a.UnderReplicated() || live < len(a.Replicas) || a.Target != nil || a.Recover || w.rebalance > 0 && a.Leader != a.Replicas[0] {
-					return fmt.Errorf("%s-%d is %s on %s: %w", t.Name, n, describe(a), by.name, t.Partitions[n].Status().Err)
+					return errors.Join(fmt.Errorf("%s-%d is %s on %s", t.Name, n, describe(a), by.name), t.Partitions[n].Status().Err)
 				}
 			}
 		}
@@ -163,7 +163,7 @@ func (w *world) settle() {
 		}
 		e.mishaps = mishaps{}
 	})
-	w.calmSince = time.Now()
+	w.calmSince, w.contested = time.Now(), false
 	w.checkAll()
 }
 

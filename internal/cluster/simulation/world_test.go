@@ -114,6 +114,8 @@ type world struct {
 	machines []*machine
 	// orphan is a process that runs on although its node has been started on another disk.
 	orphan atomic.Pointer[process]
+	// contested is set once an orphan has reached etcd again, where it may take its place back.
+	contested bool
 	// processes counts those that were started.
 	processes int
 	// calmSince is when the cluster had recovered from the last disturbance, or zero if it has not.
