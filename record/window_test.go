@@ -59,8 +59,11 @@ func TestPausedReadersShareABoundAndHoldUpNobody(t *testing.T) {
 		if r, err, _ := nexts[readers-1](); err != nil || !bytes.Equal(r.Value, want.Value) {
 			t.Fatalf("record %d differs, error %v", want.Offset, err)
 		}
-		nexts[0]()
-		nexts[0]()
+		for range 2 {
+			if _, err, _ := nexts[0](); err != nil {
+				t.Fatal(err)
+			}
+		}
 	}
 }
 

@@ -70,7 +70,7 @@ func TestLeasesOutliveAnOutage(t *testing.T) {
 		if count(t, s) != 1 {
 			t.Fatal("the lease did not get its full ttl")
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if count(t, s) != 0 {
 			t.Fatal("the lease did not expire")
 		}
