@@ -19,7 +19,9 @@ const (
 	// Kafka takes a connection's requests one at a time, so each partition is given several.
 	connectionsPerPartition = 4
 	// Three copies of this fit in what warmPages has touched.
-	replicatedBytes = 400 * megabyte
+	replicatedBytes = 400_000_000
+	// A JVM compiles what is called often, and a round has too few requests for that.
+	warmUpRequests = 36_000
 	// A history is so many full segments, or ten times as many, and half of an open one.
 	historySegments     = 4
 	historySegmentBytes = 16 * mebibyte
@@ -33,18 +35,21 @@ topic_defaults: {durability: page-cache}`
 
 // BenchmarkCluster compares three nodes with three of Kafka's, each on its default session
 // timeout. Topics have three replicas and min.insync.replicas 2, and acks=all waits for no fsync.
+// The rows are not benchmarks of their own, because a node that one restarts must outlive it.
 func BenchmarkCluster(b *testing.B) {
 	kafka, idle, uploading := startKafkaTrio(b), startTierlogTrio(b, uploadsIdle), startTierlogTrio(b, uploadsRunning)
 
-	// The nodes are started again in these rows, and belong to b. So the rows are not benchmarks of their own.
 	const produce = "replicated produce, 3 nodes, batched 1 KiB records, `acks=all`"
 	name := scratchFile(b)
 	throughput := func(t *trio) func() float64 {
-		return func() float64 { return t.throughput(name) }
+		return func() float64 {
+			warmPages(b, name)
+			return t.throughput(batched, replicatedBytes/len(batched.batch))
+		}
 	}
-	for range 2 {
-		idle.throughput(name)
-		kafka.throughput(name)
+	for _, t := range []*trio{idle, kafka} {
+		t.throughput(trickle, warmUpRequests)
+		throughput(t)()
 	}
 	rates := inTurn(throughput(idle), throughput(kafka), throughput(uploading))
 	report(b, row{produce, "MB/s", rates[0], kafkaName, rates[1], atLeast(1)})
@@ -56,23 +61,22 @@ func BenchmarkCluster(b *testing.B) {
 	report(b, row{workload: resume + ", slowest round", unit: "s", ours: samples{pauses[0].quantile(1)}, target: atMost(6)})
 
 	// The figures do not vary, so there is one round.
-	const copied = "copied to a replacement node, %d MiB of history"
-	const short, long = historySegments * historySegmentBytes / mebibyte, 10 * historySegments * historySegmentBytes / mebibyte
+	const copied = "copied to a replacement node, %d.5 segments of 16 MiB"
+	const short, long = historySegments, 10 * historySegments
 	ours, theirs := uploading.replace(), kafka.replace()
 	report(b, row{fmt.Sprintf(copied, short), "MiB", ours[0], kafkaName, theirs[0], target{}})
 	report(b, row{fmt.Sprintf(copied, long), "MiB", ours[1], kafkaName, theirs[1], target{}})
-	report(b, row{fmt.Sprintf(copied, long), "MiB", ours[1], "a tenth of the history", ours[0], atMost(1)})
+	report(b, row{fmt.Sprintf(copied, long), "MiB", ours[1], fmt.Sprintf("%d.5 segments", short), ours[0], atMost(1)})
 }
 
-// throughput returns the MB/s at which a partition on each node takes batches, counted once.
-func (t *trio) throughput(scratch string) float64 {
+// throughput returns the MB/s at which a partition on each node takes a load, counted once.
+func (t *trio) throughput(l load, requests int) float64 {
 	topic := t.create(replicas)
 	defer t.remove(topic)
-	warmPages(t.b, scratch)
-	count := int(replicatedBytes) / len(batched.batch) / (replicas * connectionsPerPartition)
+	count := requests / (replicas * connectionsPerPartition)
 	var sends []func() error
 	for p := range int32(replicas) {
-		request := batched.request(topic, p, -1)
+		request := l.request(topic, p, -1)
 		for range connectionsPerPartition {
 			c := t.leader(p).dial(topic)
 			defer c.Close()
@@ -88,11 +92,11 @@ func (t *trio) throughput(scratch string) float64 {
 	})
 	// A side that had dropped a follower would have done less work.
 	for node := range int32(replicas) {
-		if got, want := t.segmentBytes(node, topic), int64(count*connectionsPerPartition*len(batched.batch)); got != want {
+		if got, want := t.segmentBytes(node, topic), int64(count*connectionsPerPartition*len(l.batch)); got != want {
 			t.b.Fatalf("node %d holds %d of the %d bytes that were acknowledged", node, got, want)
 		}
 	}
-	return float64(count*len(sends)*len(batched.batch)) / megabyte / took
+	return float64(count*len(sends)*len(l.batch)) / megabyte / took
 }
 
 // failover returns the seconds from the kill of a leader until its partition has acknowledged a record.
