@@ -9,6 +9,9 @@
 // or [github.com/tierlog/tierlog/remote/minios3]. The package sets nothing
 // process-wide. Its files and objects are those of the tierlog server.
 //
+// A Node is always a single node: clusters are a matter for the server. It can
+// follow a cluster's store as a read replica, with Options.ReadOnly.
+//
 // Topics are split into partitions, as in Kafka. [Node.Append] writes, [Node.Read]
 // iterates over one partition, [Node.Get] looks up a key, and [Node.Commit]
 // remembers how far a reader has come.
@@ -27,8 +30,10 @@ import (
 // Options configure a Node. DataDirs and Bucket are required. A zero value in
 // any other field means the default of the server's setting that is named beside it.
 type Options struct {
+	// DataDirs hold the hot tier. They are created if need be, and locked until Close.
 	DataDirs []string
-	Bucket   remote.Bucket
+	// Bucket holds the remote tier. A data directory stays with the store that it first wrote to.
+	Bucket remote.Bucket
 	// Logger may be nil, and then nothing is logged.
 	Logger *slog.Logger
 

@@ -96,7 +96,8 @@ func (n *Node) DeleteTopic(ctx context.Context, name string) error {
 	return n.engine.DeleteTopic(name)
 }
 
-// Trim deletes a partition's records below an offset.
+// Trim deletes a partition's records below an offset. An offset that is negative
+// or beyond the end is ErrOutOfRange.
 func (n *Node) Trim(ctx context.Context, topic string, partition int32, offset int64) error {
 	log, err := n.log(topic, partition)
 	if err == nil {

@@ -1,9 +1,11 @@
 // Package manifest records what the bucket holds and who may change it: the
-// manifest of each partition, the topic catalog, and the ownership of nodes.
+// manifest of each partition, the topic catalog, and the ownership of nodes. A
+// disk's [Journal] ties it to those.
 //
 // Every mutable object is a checksummed JSON document that is replaced with a
 // conditional write and carries its writer's epoch. A writer that finds a
 // higher epoch stops for good, with [ErrSuperseded]; no clock takes part in that.
+// A cluster's catalog is the exception: any node may replace it ([ShareStore]).
 //
 // A partition's manifest lists its segment objects in offset order. [Claim]
 // makes the caller its writer and [Load] reads it. Readers work from a [View],

@@ -18,8 +18,9 @@ const (
 	leaderEpochBlock = 100
 )
 
-// Node is the record of who writes a store, and of the tails that hold what is
-// not yet in segment objects. Its slices are never changed in place.
+// Node is the record of the process that writes as one node of a store, and of
+// that node's tails, which hold what is not yet in segment objects. Its slices
+// are never changed in place.
 type Node struct {
 	// ID is 0 unless the node is a Member of a cluster.
 	ID     int32 `json:"id,omitempty"`

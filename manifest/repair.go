@@ -32,7 +32,8 @@ type Repairer struct {
 	// Lease is how long the node record must be seen unchanged, unless it is released.
 	Lease time.Duration
 	Owner string
-	// The rest is for a single node's store. Journal is the disk's, or zero if that belongs to no store or to another.
+	// The rest is for a single node's store. Journal is the disk's, or zero if
+	// that belongs to no store or to another.
 	Journal Journal
 	// ListTails describes the tails by their objects alone.
 	ListTails func(context.Context) ([]Tail, error)

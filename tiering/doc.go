@@ -11,5 +11,8 @@
 //	Start ≤ LocalStart ≤ Tiered ≤ Shipped ≤ End
 //	|--- bucket only ---|- both -|- tail -|- local only -|
 //
+// In a cluster a Log lasts for one leader epoch, in which it leads, follows or
+// stands for a partition that is elsewhere. Only a leader writes to the bucket.
+//
 // Programs that embed tierlog use the root package, which sets these up.
 package tiering

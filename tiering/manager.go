@@ -47,7 +47,7 @@ type Catalog interface {
 	Outdated() bool
 }
 
-// Options configure a Manager. Every field is required.
+// Options configure a Manager. No field has a default.
 type Options struct {
 	FS vfs.FS
 	// WorkDir holds the chunk cache and the compactor's scratch files.
@@ -56,13 +56,13 @@ type Options struct {
 	Catalog  Catalog
 	Logger   *slog.Logger
 	Observer Observer
-	// LeaderEpoch is given to every batch that this process appends.
+	// LeaderEpoch is given to every batch that a single node appends.
 	LeaderEpoch int32
 	// Tenure is the leader epoch at which this disk took over the store.
 	Tenure   int32
 	ReadOnly bool
 	// Cluster is set for a member of one, whose logs each have a Role. Its
-	// LeaderEpoch and Tenure are 0.
+	// LeaderEpoch and Tenure are 0, and Node is its id.
 	Cluster bool
 	Node    int32
 

@@ -83,7 +83,8 @@ func (l *Log) openReplica() error {
 		l.lacking.Store(true)
 	}
 	if d := l.leader; d != nil && (d.recovers || l.lacking.Load()) {
-		// A directory gets its mark when it first holds all that is committed, so one without has been removed.
+		// A directory gets its mark when it first holds all that is committed, so one
+		// without it has taken the place of a directory that was lost.
 		unfit := !d.recovers || (local.Tenure() == 0 || l.lacking.Load()) && d.hasRivals()
 		if d.unfit.Store(unfit); unfit {
 			err = errUnfit

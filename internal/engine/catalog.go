@@ -15,7 +15,8 @@ import (
 var errJournal = errors.New("the data directory cannot be written")
 
 // catalog keeps the list of topics: first in the disk's journal, so that a
-// change needs no bucket, and then in the bucket.
+// change needs no bucket, and then in the bucket. A cluster has the opposite
+// order (member_catalog.go).
 type catalog struct {
 	e         *Engine
 	changed   chan struct{}

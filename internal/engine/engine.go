@@ -1,6 +1,9 @@
 // Package engine is one node: its data directories, its hold on a store in the
 // bucket, its topics and their logs, and the consumer groups' offsets. The
 // Kafka server, the HTTP API and the root package are faces on it.
+//
+// With Options.Cluster the node is a member of a cluster, and [Engine.Assign]
+// gives its partitions their roles. The files named member*.go hold that part.
 package engine
 
 import (
@@ -41,7 +44,8 @@ type Engine struct {
 }
 
 // Open returns once the node can serve. While another process owns the store it
-// waits as a standby. ctx bounds only that wait.
+// waits as a standby, and a member waits until it is registered. ctx bounds only
+// that wait.
 func Open(ctx context.Context, o Options) (_ *Engine, err error) {
 	if o, err = o.withDefaults(); err != nil {
 		return nil, err
