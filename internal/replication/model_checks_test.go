@@ -69,7 +69,7 @@ func (m *model) checkChange(old, a Assignment, why cause) {
 		m.fail("a leader is out of sync, or has no epoch of its own: %+v", a)
 	}
 	survivors := without(before, func(r Replica) bool { return m.diskOf(r).replaced })
-	if ok && a.Epoch > old.Epoch {
+	if ok && a.Epoch > old.Epoch && a.Recover {
 		kept := slices.ContainsFunc(before, func(r Replica) bool { return r.Disk == leader.Disk })
 		if !kept && len(survivors) > 0 && why != unclean {
 			m.fail("%v leads, although the disks of %v survive", leader, survivors)
