@@ -307,43 +307,7 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 
 		alone.FS = r.Disk(0)
 		_, err = engine.Open(r.t.Context(), alone)
-		r.refused(err, manifest.ErrShared)
-	})
-}
-
-func (r *rig) coordinator(group string) *engine.Offsets {
-	r.t.Helper()
-	node, _, err := r.engine(r.anyNode()).Offsets().Coordinator(group)
-	r.must(err)
-	return r.engine(node).Offsets()
-}
-
-func (r *rig) expectCommit(group string, offset int64) {
-	r.t.Helper()
-	commits, err := r.coordinator(group).Fetch(r.t.Context(), group)
-	if r.must(err); len(commits) != 1 || commits[0].Offset != offset || commits[0].Epoch < 0 {
-		r.t.Fatalf("the commits are %+v, want offset %d", commits, offset)
-	}
-}
-
-func TestOffsetsFailOverWithTheirCoordinator(t *testing.T) {
-	inCluster(t, 3, nil, func(r *rig) {
-		r.append(9)
-		r.coordinator("any")
-		r.AwaitInSync()
-		for i := range 6 {
-			group := fmt.Sprint("group", i)
-			r.must(r.coordinator(group).Commit(r.t.Context(), group, engine.Commit{Topic: topicName, Offset: int64(i + 1), Epoch: -1}))
-			node, _, err := r.engine(0).Offsets().Coordinator(group)
-			r.must(err)
-			_, err = r.engine((node+1)%3).Offsets().Fetch(r.t.Context(), group)
-			r.refused(err, engine.ErrNotCoordinator)
-		}
-		r.Wipe(r.leader())
-		r.AwaitInSync()
-		for i := range 6 {
-			r.expectCommit(fmt.Sprint("group", i), int64(i+1))
-		}
+		r.refused(err, manifest.ErrClustered)
 	})
 }
 

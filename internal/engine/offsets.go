@@ -22,6 +22,10 @@ const (
 	MaxCommitMetadataBytes = 4096
 	// commitShare is the part of the memory limit that all commits may take together.
 	commitShare = 8
+	// askingPatience bounds how long one commit waits for the leaders on other nodes.
+	askingPatience = 2 * time.Second
+	// lossNotice is how long a member may take to notice that the log was cut back.
+	lossNotice = 10 * time.Minute
 )
 
 // The errors of [Offsets].
@@ -217,8 +221,10 @@ func (o *Offsets) commit(ctx context.Context, group string, member bool, check f
 		return tiering.ErrReadOnly
 	}
 	changes := make(commitChanges, len(commits))
+	asking, cancel := context.WithTimeout(ctx, askingPatience)
+	defer cancel()
 	for _, c := range commits {
-		entry, err := o.entryFor(ctx, c, member)
+		entry, err := o.entryFor(ctx, asking, c, member)
 		if err != nil {
 			return err
 		}
@@ -244,8 +250,9 @@ func (o *Offsets) commit(ctx context.Context, group string, member bool, check f
 	return written.await(ctx) // Outside the turn, so that concurrent commits share an fsync.
 }
 
-// entryFor ties a commit to its topic's id and to a leader epoch.
-func (o *Offsets) entryFor(ctx context.Context, c Commit, member bool) (commitEntry, error) {
+// entryFor ties a commit to its topic's id and to a leader epoch. Another
+// node is asked only for as long as asking lasts.
+func (o *Offsets) entryFor(ctx, asking context.Context, c Commit, member bool) (commitEntry, error) {
 	topic, err := o.target(c)
 	if err != nil {
 		return commitEntry{}, err
@@ -253,20 +260,26 @@ func (o *Offsets) entryFor(ctx context.Context, c Commit, member bool) (commitEn
 	entry := commitEntry{topicID: topic.ID, offset: c.Offset, epoch: max(c.Epoch, -1), metadata: c.Metadata, time: time.Now().UnixMilli()}
 	// An old epoch is what makes a commit subject to clamping, so a wrong one
 	// rewinds the group. Some clients repeat the epoch of an earlier commit. A
-	// member has had its position checked by the leader, so that cannot stem from
-	// a lost tail, and the log knows better.
-	doubtful := member && c.Epoch < topic.Assignment(c.Partition).Epoch
-	if c.Offset <= 0 || c.Epoch >= 0 && !doubtful {
+	// member has had its position checked by the leader, so the log knows better,
+	// unless it has only just lost records.
+	a := topic.Assignment(c.Partition)
+	if doubtful := member && c.Epoch < a.Epoch; c.Offset <= 0 || c.Epoch >= 0 && !doubtful {
 		return entry, nil
 	}
+	if !topic.Leads(c.Partition) {
+		ctx = asking
+	}
 	epochs, err := o.engine.epochs(ctx, topic, c.Partition)
-	if err != nil && !topic.Leads(c.Partition) && ctx.Err() == nil {
-		return entry, nil // A leader that is away must not keep the other partitions from being committed.
-	} else if err != nil {
+	if err != nil && topic.Leads(c.Partition) {
 		return commitEntry{}, err
 	}
-	actual := epochs.At(c.Offset - 1)
-	if actual > entry.epoch {
+	// Without its leader's answer, the partition's epoch is an upper bound.
+	actual, next := a.Epoch, a.Epoch
+	if err == nil {
+		_, end := epochs.EndOf(c.Epoch, math.MaxInt64)
+		actual, next = epochs.At(c.Offset-1), epochs.At(end)
+	}
+	if actual > entry.epoch && (c.Epoch < 0 || !a.MayHaveLost(c.Epoch, next, time.Now().Add(-lossNotice))) {
 		entry.epoch, entry.inferred = actual, true
 	}
 	return entry, nil

@@ -1,6 +1,9 @@
 package replication
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Assignment says which nodes hold a partition. Its slices are never changed in place.
 type Assignment struct {
@@ -20,6 +23,10 @@ type Assignment struct {
 	Epoch int32 `json:"epoch"`
 	// Recover tells the leader that the bucket may hold records that it lacks.
 	Recover bool `json:"recover,omitempty"`
+	// Recovered is the last epoch that began with a recovery, and RecoveredAt when
+	// that ended, in Unix milliseconds.
+	Recovered   int32 `json:"recovered,omitempty"`
+	RecoveredAt int64 `json:"recovered_at,omitempty"`
 	// Successor is the node to which the leader is asked to hand over.
 	Successor int32 `json:"successor"`
 
@@ -78,6 +85,15 @@ func (a Assignment) UnderReplicated() bool {
 
 // UnderMin reports whether too few replicas are in sync for anything to be committed.
 func (a Assignment) UnderMin() bool { return len(a.InSync) < a.MinInSync }
+
+// MayHaveLost reports whether an election that ended after a time may have lost
+// records of an epoch, which was followed by next.
+func (a Assignment) MayHaveLost(epoch, next int32, after time.Time) bool {
+	if a.Recover {
+		return epoch < a.Epoch && next >= a.Epoch
+	}
+	return epoch < a.Recovered && next >= a.Recovered && a.RecoveredAt > after.UnixMilli()
+}
 
 // LedBy reports whether that very run of a node is the leader.
 func (a Assignment) LedBy(r Replica) bool { return a.Leader == r.Node && slices.Contains(a.InSync, r) }

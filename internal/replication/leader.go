@@ -177,7 +177,9 @@ func (l *Leader) lags(f *follower, now time.Time) bool {
 // conditional on its Version, and may be repeated or given up at any time.
 func (l *Leader) Propose(ms Members, now time.Time) (Assignment, bool) {
 	next, unresolved, overdue := l.assignment, false, false
-	next.Recover = false
+	if next.Recover {
+		next.Recover, next.Recovered, next.RecoveredAt = false, next.Epoch, now.UnixMilli()
+	}
 	for _, f := range l.followers {
 		l.look(f, now)
 		switch {
