@@ -293,7 +293,10 @@ func TestEventsResumeAfterTheLeaderIsLost(t *testing.T) {
 	n := c.other(leader)
 	n.post("t", "before\n")
 	events := bufio.NewReader(n.open(readT+"?from=end", nil, asEvents).Body)
-	expectEqual(t, must(events.ReadString('\n'))(t), "id: 1\n")
+	id := must(events.ReadString('\n'))(t)
+	if !strings.HasPrefix(id, "id: 1:") {
+		t.Fatalf("the stream begins with %q, not with a position", id)
+	}
 	c.kill(leader)
 	if rest, err := io.ReadAll(events); err == nil {
 		t.Errorf("the stream ended as if complete: %s", rest)

@@ -96,7 +96,11 @@ func (r *read) plan(ctx context.Context, c *call) (err error) {
 		r.notBefore = from.N
 	}
 	if r.floating && reached && c.engine.Clustered() {
-		r.out.begin(r.next)
+		epoch, err := r.log.EpochAt(ctx, r.next-1)
+		if err != nil {
+			return err
+		}
+		r.out.begin(r.next, epoch)
 	}
 	c.w.Header().Set(api.HeaderFrom, strconv.FormatInt(r.next, 10))
 

@@ -25,8 +25,11 @@ type stream struct {
 }
 
 // begin tells an EventSource where to resume if the stream breaks before its first record.
-func (s *stream) begin(offset int64) {
-	if s.events {
+func (s *stream) begin(offset int64, epoch int32) {
+	switch {
+	case s.events && epoch >= 0:
+		s.pending = fmt.Appendf(s.pending, "id: %d:%d\n\n", offset, epoch)
+	case s.events:
 		s.pending = fmt.Appendf(s.pending, "id: %d\n\n", offset)
 	}
 }
