@@ -63,8 +63,8 @@ func ClaimStore(ctx context.Context, c *remote.Client, epoch int64) (*Store, Cat
 		if err != nil {
 			return nil, Catalog{}, err
 		}
-		if doc.Shared() {
-			return nil, Catalog{}, ErrShared
+		if doc.Clustered() {
+			return nil, Catalog{}, ErrClustered
 		}
 		if doc.Epoch > epoch {
 			return nil, Catalog{}, fmt.Errorf("%s is claimed at epoch %d: %w", catalogKey, doc.Epoch, ErrSuperseded)

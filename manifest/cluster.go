@@ -4,26 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/tierlog/tierlog/remote"
 )
 
 var (
-	// ErrShared means that a single node was pointed at a cluster's store.
-	ErrShared = errors.New("the store belongs to a cluster; set cluster.etcd")
+	// ErrClustered means that a single node was pointed at a cluster's store.
+	ErrClustered = errors.New("the store belongs to a cluster; set cluster.etcd")
 	// ErrNotReleased means that a cluster was pointed at the store of a single
 	// node which may hold records that the bucket lacks.
 	ErrNotReleased = errors.New("the store belongs to a single node; stop that cleanly first")
 )
 
-// Shared reports whether the catalog is a cluster's.
-func (c Catalog) Shared() bool { return c.LeaderEpochEnd > 0 }
+// Clustered reports whether the catalog is a cluster's.
+func (c Catalog) Clustered() bool { return c.LeaderEpochEnd > 0 }
 
-// ShareStore returns a cluster's catalog as it is now, and a Store for one
+// OpenClusterStore returns a cluster's catalog as it is now, and a Store for one
 // Commit, which fails with ErrSuperseded if another node's came first. It starts
 // a catalog under an empty prefix, and takes over that of a node that has stopped.
-func ShareStore(ctx context.Context, c *remote.Client) (*Store, Catalog, error) {
+func OpenClusterStore(ctx context.Context, c *remote.Client) (*Store, Catalog, error) {
 	for {
 		doc, version, err := readDocument[catalogDocument](ctx, c, catalogKey)
 		if errors.Is(err, remote.ErrNotFound) {
@@ -33,7 +32,7 @@ func ShareStore(ctx context.Context, c *remote.Client) (*Store, Catalog, error) 
 			return nil, Catalog{}, err
 		}
 		s := &Store{client: c, epoch: doc.Epoch, version: version}
-		if doc.Shared() {
+		if doc.Clustered() {
 			return s, doc.Catalog, nil
 		}
 		single, err := ReadNode(ctx, c, 0)
@@ -97,44 +96,4 @@ func (l *Lease) Advance(ctx context.Context, tails []Tail) error {
 	node := l.node
 	node.Epoch, node.Tails = tails[len(tails)-1].Epoch, tails
 	return l.swap(ctx, node)
-}
-
-// TailRef names the tails of a node up to an epoch.
-type TailRef struct {
-	Node  int32 `json:"node"`
-	Epoch int64 `json:"epoch"`
-}
-
-// tails fills in what a single node leaves unsaid.
-func (d *partitionDocument) tails() []TailRef {
-	if d.Tails == nil && d.Claims > 0 {
-		return []TailRef{{Epoch: d.Epoch}}
-	}
-	return d.Tails
-}
-
-func (d *partitionDocument) name(tail TailRef) {
-	others := slices.DeleteFunc(slices.Clone(d.tails()), func(t TailRef) bool { return t.Node == tail.Node })
-	d.Tails = append(others, tail)
-}
-
-// NameTail records that the writer is about to ship to a newer tail. A new leader
-// seals and replays only those that the manifest names.
-func (p *Partition) NameTail(tail TailRef) error {
-	return p.edit(nil, func(d *draft) error {
-		d.name(tail)
-		return nil
-	})
-}
-
-// DropOtherTails records that the writer's tail holds all that earlier leaders'
-// do, which lets those nodes delete their part.
-func (p *Partition) DropOtherTails() error {
-	return p.edit(nil, func(d *draft) error {
-		if len(d.Tails) < 2 {
-			return errUnchanged
-		}
-		d.Tails = d.Tails[len(d.Tails)-1:]
-		return nil
-	})
 }

@@ -5,7 +5,7 @@
 // Every mutable object is a checksummed JSON document that is replaced with a
 // conditional write and carries its writer's epoch. A writer that finds a
 // higher epoch stops for good, with [ErrSuperseded]; no clock takes part in that.
-// A cluster's catalog is the exception: any node may replace it ([ShareStore]).
+// A cluster's catalog is the exception: any node may replace it ([OpenClusterStore]).
 //
 // A partition's manifest lists its segment objects in offset order. [Claim]
 // makes the caller its writer and [Load] reads it. Readers work from a [View],

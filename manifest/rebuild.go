@@ -38,13 +38,13 @@ type Rebuilt struct {
 // It fails with ErrSuperseded if it meets a higher epoch, and with
 // remote.ErrConflict if a writer commits meanwhile.
 func Rebuild(ctx context.Context, o Options) (Rebuilt, error) {
-	return RebuildShared(ctx, o, nil, nil)
+	return RebuildForCluster(ctx, o, nil, nil)
 }
 
-// RebuildShared is Rebuild for a cluster's partition. The manifest names tails,
+// RebuildForCluster is Rebuild for a cluster's partition. The manifest names tails,
 // the last leader's last. later has the leader epochs of the records in them:
 // an object that ends in an earlier one was never part of the log.
-func RebuildShared(ctx context.Context, o Options, tails []TailRef, later record.Epochs) (Rebuilt, error) {
+func RebuildForCluster(ctx context.Context, o Options, tails []TailRef, later record.Epochs) (Rebuilt, error) {
 	key := o.folder() + manifestName
 	data, version, err := o.Client.Read(ctx, key)
 	if err != nil && !errors.Is(err, remote.ErrNotFound) {

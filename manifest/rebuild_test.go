@@ -129,7 +129,7 @@ func TestRebuildSharedLeavesOutWhatTheTailsHavePassed(t *testing.T) {
 		r.orphan(p, end, end+10)
 		r.store.Remove(r.manifestKey())
 		tails := []TailRef{{Node: 2, Epoch: 3}, {Node: 1, Epoch: 1}}
-		_, err := RebuildShared(r.Context(), r.options(5), tails, record.Epochs{{Epoch: 5, Offset: end}})
+		_, err := RebuildForCluster(r.Context(), r.options(5), tails, record.Epochs{{Epoch: 5, Offset: end}})
 		r.must(err)
 		if r.wantSegments(r.load(), segments...); !slices.Equal(r.load().Tails, tails) {
 			r.Fatalf("the manifest names the tails %v, want %v", r.load().Tails, tails)

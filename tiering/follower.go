@@ -97,7 +97,7 @@ func (f *follower) Take(marks replication.Marks, batches []byte) error {
 
 func (f *follower) mark(local *hot.Log, marks replication.Marks) error {
 	b := local.Bounds()
-	raise(&f.l.exposed, min(marks.Visible, b.End))
+	raise(&f.l.exposed, min(marks.HighWatermark, b.End))
 	if start := min(marks.LogStart, b.End); start > b.LogStart {
 		if err := local.SetLogStart(start); err != nil {
 			return err

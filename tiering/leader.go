@@ -223,7 +223,7 @@ func (d *leader) Feed(p replication.Position, maxBytes int) (marks replication.M
 		return marks, batches, false, err
 	}
 	b, end := l.bounds(local), local.Bounds().End
-	marks = replication.Marks{Visible: b.End, LogStart: b.Start, Tiered: l.tieredEnd(), Sync: l.settings.Load().Durability != settings.PageCache}
+	marks = replication.Marks{HighWatermark: b.End, LogStart: b.Start, Tiered: l.tieredEnd(), Sync: l.settings.Load().Durability != settings.PageCache}
 	if view := l.view(); view != nil {
 		marks.Compacted = view.Compacted
 	}

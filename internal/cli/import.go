@@ -92,7 +92,7 @@ and the exit code is 1.`,
 func refuseCluster(ctx context.Context, node engine.Options) error {
 	ctx, cancel := context.WithTimeout(ctx, leasePatience)
 	defer cancel()
-	if catalog, err := manifest.ReadCatalog(ctx, remote.NewClient(node.Bucket, remote.ClientOptions{Logger: node.Logger})); err == nil && catalog.Shared() {
+	if catalog, err := manifest.ReadCatalog(ctx, remote.NewClient(node.Bucket, remote.ClientOptions{Logger: node.Logger})); err == nil && catalog.Clustered() {
 		return usageError{errImportCluster}
 	}
 	return nil
@@ -139,7 +139,7 @@ func runImport(ctx context.Context, c config.Config, node engine.Options, plan *
 	e, err := engine.Open(patient, node)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("the store's lease is not to be had; stop its server, and check that the bucket answers: %w", err)
-	} else if errors.Is(err, manifest.ErrShared) {
+	} else if errors.Is(err, manifest.ErrClustered) {
 		return fmt.Errorf("%w: %w", engine.ErrOtherStore, errImportCluster)
 	} else if err != nil {
 		return err

@@ -251,9 +251,9 @@ func (fd *feed) next(sweep bool) (d delivery, payload vfs.Span, ok bool) {
 		h, err := leading.History()
 		return delivery{Kind: ofHistory, Term: fd.Term}, vfs.BytesSpan(encode(h)), err == nil
 	}
-	visibleAlone := d.Marks
-	visibleAlone.Visible = fd.sent.Visible
-	return d, payload, payload.Len() > 0 || visibleAlone != fd.sent || sweep && d.Marks != fd.sent
+	others := d.Marks
+	others.HighWatermark = fd.sent.HighWatermark
+	return d, payload, payload.Len() > 0 || others != fd.sent || sweep && d.Marks != fd.sent
 }
 
 // send copies a small payload, and sends a large one straight from its file.

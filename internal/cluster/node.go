@@ -19,6 +19,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/tiering"
@@ -61,6 +63,8 @@ type Node struct {
 	tunnels *tunnelListener
 	// secret is what the node shows its peers. etcd holds only its hash.
 	secret [32]byte
+	// refusals spaces the warnings about peers.
+	refusals rate.Sometimes
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -71,6 +75,7 @@ type Node struct {
 func Join(ctx context.Context, o Options) (*Node, error) {
 	o.Session = cmp.Or(o.Session, defaultSession)
 	n := &Node{o: o, logger: cmp.Or(o.Engine.Logger, slog.New(slog.DiscardHandler)), mirror: newMirror(o.Store)}
+	n.refusals.Interval = warningRepeat
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.session, n.tunnels = newSession(n), newTunnelListener(o.Listener.Addr())
 	_, _ = rand.Read(n.secret[:]) // it never fails

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/internal/replication"
+	"github.com/tierlog/tierlog/manifest"
 )
 
 // maxHandshakes bounds the connections that have yet to show that they are from a member.
@@ -82,6 +83,8 @@ func (n *Node) servePeer(conn net.Conn, handshakes <-chan struct{}) {
 	h, err := n.greet(conn)
 	<-handshakes
 	switch {
+	case errors.Is(err, manifest.ErrFormat):
+		n.refusals.Do(func() { n.logger.Warn("a node was refused", "from", conn.RemoteAddr(), "error", err) })
 	case err != nil:
 	case h.Purpose == toReplicate:
 		err = newFeeder(n, conn, h.From).run()
@@ -99,6 +102,9 @@ func (n *Node) greet(conn net.Conn) (h hello, err error) {
 	}
 	if err := binary.Read(conn, binary.BigEndian, &h); err != nil {
 		return h, err
+	}
+	if [3]byte(h.Magic[:]) == [3]byte(peerMagic[:]) && h.Magic != peerMagic {
+		return h, fmt.Errorf("%w %q between nodes: this release speaks %q", manifest.ErrFormat, h.Magic, peerMagic)
 	}
 	m, _ := n.mirror.view().Members.Find(h.From.Node)
 	proof := sha256.Sum256(h.Secret[:])

@@ -37,7 +37,7 @@ type member struct {
 	self replication.Replica
 	// changing is held, by sending, for the length of a change to the catalog.
 	changing chan struct{}
-	epochs   *lru.Cache[term, record.Epochs]
+	epochs   *lru.Cache[leaderEpoch, record.Epochs]
 	// view is guarded by the catalog's lock.
 	view View
 
@@ -46,8 +46,8 @@ type member struct {
 	inherited bool
 }
 
-// term is a partition under one leader.
-type term struct {
+// leaderEpoch is one of a partition.
+type leaderEpoch struct {
 	tiering.Partition
 	epoch int32
 }
@@ -61,7 +61,7 @@ func (e *Engine) NodeID() int32 { return e.o.NodeID }
 // startMember opens the topics that the disk knows. Their partitions wait for Assign.
 func (e *Engine) startMember(ctx context.Context) (err error) {
 	m := &member{e: e, changing: make(chan struct{}, 1)}
-	if m.epochs, err = lru.New[term, record.Epochs](maxKnownEpochs); err != nil {
+	if m.epochs, err = lru.New[leaderEpoch, record.Epochs](maxKnownEpochs); err != nil {
 		return err
 	}
 	e.member = m
@@ -146,7 +146,7 @@ func (m *member) enrolDisk(ctx context.Context) error {
 			return fmt.Errorf("%w: a single node's can join a cluster only as node 0, and only if it was the last to write the store; use an empty one", ErrOtherStore)
 		}
 	}
-	_, shared, err := manifest.ShareStore(ctx, e.client)
+	_, shared, err := manifest.OpenClusterStore(ctx, e.client)
 	if err != nil {
 		return err
 	}
@@ -200,7 +200,7 @@ func (e *Engine) epochs(ctx context.Context, t *Topic, n int32) (record.Epochs, 
 	if a.Leader == replication.NoNode {
 		return nil, fmt.Errorf("%s: %w: it has no leader", partitionName(t.Name, n), tiering.ErrUnavailable)
 	}
-	key := term{tiering.Partition{Topic: t.ID, Number: n}, a.Epoch}
+	key := leaderEpoch{tiering.Partition{Topic: t.ID, Number: n}, a.Epoch}
 	if epochs, ok := e.member.epochs.Get(key); ok {
 		return epochs, nil
 	}

@@ -88,7 +88,7 @@ func (m *member) change(edit func(*manifest.Catalog) error) (*topicSet, error) {
 		return nil, unavailable(errors.Join(e.client.Health(), ctx.Err()))
 	}
 	for {
-		store, latest, err := manifest.ShareStore(ctx, e.client)
+		store, latest, err := manifest.OpenClusterStore(ctx, e.client)
 		if err != nil {
 			return nil, unavailable(err)
 		}

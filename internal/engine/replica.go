@@ -37,7 +37,7 @@ func (e *Engine) follow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := e.manager.ReadTails(ctx, latest.Shared()); err != nil {
+	if err := e.manager.ReadTails(ctx, latest.Clustered()); err != nil {
 		return err
 	}
 	if known := e.catalog.committed.Load(); latest.Revision != known.Revision {

@@ -48,7 +48,7 @@ func (e *Engine) startWriter(ctx context.Context) error {
 		return err
 	}
 	if journal.Disk != 0 {
-		return manifest.ErrShared
+		return manifest.ErrClustered
 	}
 	if journal.Known() && (journal.Slot >= e.o.Slots || (journal.Slot == manifest.NoSlot) != (e.o.Slots == 0)) {
 		return fmt.Errorf("%w: it was written with another value of remote.slots", ErrOtherStore)
@@ -172,7 +172,7 @@ func fatal(err error, serving bool) bool {
 	}
 	for _, final := range []error{
 		ErrOtherStore, errJournal, manifest.ErrSuperseded, manifest.ErrCorrupt, manifest.ErrFormat, manifest.ErrLost,
-		manifest.ErrShared, manifest.ErrNotReleased, settings.ErrInvalid, ErrPartitionCount, tiering.ErrProtected,
+		manifest.ErrClustered, manifest.ErrNotReleased, settings.ErrInvalid, ErrPartitionCount, tiering.ErrProtected,
 	} {
 		if errors.Is(err, final) {
 			return true
@@ -260,8 +260,8 @@ func (e *Engine) checkStore(ctx context.Context, journal manifest.Journal) error
 	case journal.Known() && found.Store != journal.Catalog.Store:
 		return fmt.Errorf("%w: the bucket does not hold store %s; check remote.url, or run tierlog verify --repair if store.json was lost",
 			ErrOtherStore, journal.Catalog.Store)
-	case found.Shared() && !e.Clustered():
-		return manifest.ErrShared
+	case found.Clustered() && !e.Clustered():
+		return manifest.ErrClustered
 	}
 	return nil
 }

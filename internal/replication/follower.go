@@ -17,8 +17,7 @@ type Position struct {
 
 // Marks are the offsets that a leader passes on.
 type Marks struct {
-	// Visible is the high watermark.
-	Visible, LogStart int64
+	HighWatermark, LogStart int64
 	// Tiered is the end of the segment objects, and Compacted of the compacted ones.
 	Tiered, Compacted int64
 	// Sync asks for an fsync before the next Position.

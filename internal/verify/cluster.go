@@ -57,7 +57,7 @@ func (s *store) detectCluster(ctx context.Context) error {
 			return err
 		}
 	}
-	if catalog.Shared() || first.Member || len(ids) > 0 && (slices.Max(ids) > 0 || s.ownsDisk() && s.disk.journal.Disk != 0) {
+	if catalog.Clustered() || first.Member || len(ids) > 0 && (slices.Max(ids) > 0 || s.ownsDisk() && s.disk.journal.Disk != 0) {
 		s.cluster = &clusterSurvey{ids: ids, namedTails: map[int32]int64{}, tombstones: map[manifest.TopicID]bool{}}
 	}
 	return nil
@@ -148,8 +148,8 @@ func (s *store) surveySharedCatalog(ctx context.Context, stored manifest.Catalog
 		return err
 	}
 	c, journal, lost := s.cluster, s.disk.journal.Catalog, stored.Store == manifest.TopicID{}
-	s.catalog, c.staleCatalog = stored, !stored.Shared()
-	if s.ownsDisk() && journal.Shared() && (c.staleCatalog || journal.Revision > stored.Revision) {
+	s.catalog, c.staleCatalog = stored, !stored.Clustered()
+	if s.ownsDisk() && journal.Clustered() && (c.staleCatalog || journal.Revision > stored.Revision) {
 		s.catalog, c.staleCatalog = journal, true
 	}
 	if c.staleCatalog && !lost {
@@ -157,7 +157,7 @@ func (s *store) surveySharedCatalog(ctx context.Context, stored manifest.Catalog
 	}
 	s.catalog.Topics = slices.Clone(s.catalog.Topics)
 	added, err := s.addUnlisted(ctx)
-	c.incomplete = added || !s.catalog.Shared()
+	c.incomplete = added || !s.catalog.Clustered()
 	c.staleCatalog = c.staleCatalog || added
 	return err
 }

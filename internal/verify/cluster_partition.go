@@ -102,7 +102,7 @@ func (p *partition) rebuildShared(ctx context.Context) (manifest.Rebuilt, error)
 	}
 	o := p.manifestOptions()
 	o.Epoch = p.lastEpoch
-	return manifest.RebuildShared(ctx, o, tails, later)
+	return manifest.RebuildForCluster(ctx, o, tails, later)
 }
 
 // extendShared makes the manifest reach the member's disk, and has it take over

@@ -20,6 +20,7 @@ import (
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/record"
+	"github.com/tierlog/tierlog/tiering"
 )
 
 func TestASoundClusterRaisesNoAlarm(t *testing.T) {
@@ -101,7 +102,7 @@ func TestAStoreThatGrewIsRepairedBeforeAndAfterItsFirstLeaders(t *testing.T) {
 			key = fmt.Sprintf("topics/%s/0/%s", topic.ID, manifestName)
 		}
 		succeed(t, single.Close(t.Context()))
-		_, _, err = manifest.ShareStore(t.Context(), m.client())
+		_, _, err = manifest.OpenClusterStore(t.Context(), m.client())
 		succeed(t, err)
 		m.expect(m.on(0), 0)
 		m.Bucket.Remove(key)
@@ -263,6 +264,35 @@ func TestOffsetsThatAMemberEvictedAndTheBucketLostAreRecorded(t *testing.T) {
 		m.startAll()
 		m.fill(4)
 		m.ship()
+	})
+}
+
+func TestTheOldestObjectOfALostManifestIsRefilledFromAMember(t *testing.T) {
+	withCluster(t, kept, func(m *members) {
+		folder := m.folder("t")
+		m.stopAll()
+		m.Bucket.Remove(m.keys(folder)[0])
+		m.Bucket.Remove(folder + manifestName)
+		o := m.on(trio[0])
+		o.Repair = true
+		if report, err := Run(m.t.Context(), o); err != nil || report.Count(Lost) > 0 {
+			m.t.Fatalf("%v\n%s", err, describe(report))
+		}
+		for _, id := range trio {
+			m.Wipe(id)
+		}
+		m.startAll()
+		_, topic := m.leader("t")
+		next := int64(0)
+		for r, err := range topic.Partitions[0].Records(m.t.Context(), tiering.Query{Epoch: -1, To: -1}) {
+			if err != nil || r.Offset != next {
+				m.t.Fatalf("offset %d is %d: %v", next, r.Offset, err)
+			}
+			next++
+		}
+		if next != m.end {
+			m.t.Errorf("read %d of %d records", next, m.end)
+		}
 	})
 }
 

@@ -77,7 +77,7 @@ func (p *partition) rebuildManifest(ctx context.Context) error {
 	key, start := p.folder()+manifestName, int64(-1)
 	if p.view != nil {
 		start = p.logStart
-	} else if p.local.continues() {
+	} else if p.local.continues() || p.cluster != nil && p.local.usable() {
 		start = p.local.Bounds().LogStart
 	}
 	if err := p.holdStart(ctx, start); err != nil {
@@ -129,7 +129,7 @@ func (p *partition) rebuildManifest(ctx context.Context) error {
 // damaged, and the repair then fills that from the disk like any other. In a
 // compacted topic their tombstones may be gone, so there they stay out.
 func (p *partition) holdStart(ctx context.Context, start int64) error {
-	if !p.local.continues() || p.settings.Compact {
+	if !p.local.continues() && (p.cluster == nil || !p.local.usable()) || p.settings.Compact {
 		return nil
 	}
 	held := slices.DeleteFunc(slices.Clone(p.local.Segments()), func(s hot.Segment) bool { return s.End <= start })
@@ -141,14 +141,25 @@ func (p *partition) holdStart(ctx context.Context, start int64) error {
 		return err
 	}
 	r := remote.Range{Base: held[0].Base, End: math.MaxInt64}
+	var next remote.Object
 	for _, o := range listing {
 		digits, _, _ := strings.Cut(strings.TrimPrefix(o.Key, p.folder()), "-")
-		if base, err := strconv.ParseInt(digits, 10, 64); err == nil && base >= r.Base {
-			r.End = min(r.End, base)
+		if base, err := strconv.ParseInt(digits, 10, 64); err == nil && base >= r.Base && base < r.End {
+			r.End, next = base, o
 		}
 	}
 	if r.End <= max(r.Base, start) || r.End == math.MaxInt64 {
 		return nil
+	}
+	// A member's copy is the log's only if it leads into the same history.
+	if p.cluster != nil {
+		_, epochs, err := remote.Describe(ctx, p.client, next)
+		if _, damaged := errors.AsType[*remote.DamageError](err); err != nil && !damaged {
+			return err
+		}
+		if p.local.Bounds().End <= r.End || p.local.Epochs().At(r.End) != epochs.At(r.End) {
+			return nil
+		}
 	}
 	held = slices.DeleteFunc(held, func(s hot.Segment) bool { return s.Base >= r.End })
 	w := remote.NewSegmentWriter(ctx, p.client, manifest.RebuildKey(p.manifestOptions(), r.Base, start), remote.WriterOptions{Base: r.Base})
