@@ -51,7 +51,7 @@ var faults = []fault{
 	// Clients and the bucket still reach a leader that does not know that it has been replaced.
 	{"cut off from peers and etcd", func(r *faultRound) {
 		r.network.Cut(r.leader, testbed.Peers|testbed.ToEtcd)
-		r.hold(func() { r.awaitSuccessor() })
+		r.hold(r.awaitTakeover)
 		r.network.Heal()
 	}},
 	{"cut off from peers", func(r *faultRound) {
@@ -78,6 +78,10 @@ var faults = []fault{
 		r.victim.Start()
 	}},
 	{"etcd killed", func(r *faultRound) {
+		// A handover that only its old leader has heard of would stop a partition until etcd is back.
+		for node := range int32(clusterNodes) {
+			r.view.await(node, trialTopic, func(p partitionState) bool { return p.Leader == p.Replicas[0] && len(p.ISR) == clusterNodes })
+		}
 		r.etcd.Kill()
 		r.hold(r.awaitWritesWithoutEtcd)
 		r.etcd.Start()
