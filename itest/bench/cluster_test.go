@@ -21,7 +21,7 @@ const (
 	// Three copies of this fit in what warmPages has touched.
 	replicatedBytes = 400_000_000
 	// A JVM compiles what is called often, and a round has too few requests for that.
-	warmUpRequests = 36_000
+	warmUpRequests = 120_000
 	// A history is so many full segments, or ten times as many, and half of an open one.
 	historySegments     = 4
 	historySegmentBytes = 16 * mebibyte
