@@ -95,7 +95,11 @@ func TestRefusedUploadsFillTheDiskAndLoseNothing(t *testing.T) {
 			err = add()
 		}
 		failWith(t, err, tiering.ErrDiskFull)
-		time.Sleep(time.Hour)
+		outage := time.Hour
+		if testing.Short() {
+			outage = 5 * time.Minute // each refused upload is copied, which is slow under the race detector
+		}
+		time.Sleep(outage)
 		if b := m.bounds("t"); b.LocalStart != 0 || b.End != appended || appended*valueBytes < limit/2 {
 			t.Fatalf("after %d appends the log is %+v", appended, b)
 		}
