@@ -222,6 +222,7 @@ func checksumsOff(t *testing.T, driver Driver) {
 				return
 			}
 		}
+		w.Header().Set("ETag", `"stored"`)
 		if r.URL.Query().Has("delete") {
 			fmt.Fprint(w, "<DeleteResult></DeleteResult>")
 		}

@@ -28,6 +28,9 @@ func (l *loader) checkSettings(section string, base settings.Topic, overrides se
 	overrides = maps.Clone(overrides)
 	for {
 		topic, err := base.With(overrides)
+		if err == nil && len(l.config.Cluster.Etcd) == 0 && !l.config.Remote.ReadOnly {
+			err = topic.CheckAlone()
+		}
 		mistake, failed := errors.AsType[*settings.Error](err)
 		if !failed {
 			return topic

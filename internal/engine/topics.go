@@ -58,17 +58,11 @@ func (e *Engine) resolve(name string, overrides settings.Overrides) (s settings.
 	return s.Replicated(e.Clustered()), err
 }
 
-// checkReplicas refuses settings that promise copies which a single node does not make.
 func (e *Engine) checkReplicas(s settings.Topic) error {
-	const problem = "a single node holds the only replica; durability=bucket survives its loss"
-	switch {
-	case e.Clustered() || e.o.ReadOnly:
-	case s.ReplicationFactor > 1:
-		return &settings.Error{Name: "replication.factor", Problem: problem}
-	case s.MinInSync > 1:
-		return &settings.Error{Name: "min.insync.replicas", Problem: problem}
+	if e.Clustered() || e.o.ReadOnly {
+		return nil
 	}
-	return nil
+	return s.CheckAlone()
 }
 
 // Topics returns all topics, by name.

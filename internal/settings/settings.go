@@ -126,6 +126,18 @@ func (t Topic) Replicated(cluster bool) Topic {
 	return t
 }
 
+// CheckAlone returns an *Error if t promises copies that a single node does not make.
+func (t Topic) CheckAlone() error {
+	const problem = "a single node holds the only replica; durability=bucket survives its loss"
+	switch {
+	case t.ReplicationFactor > 1:
+		return &Error{"replication.factor", problem}
+	case t.MinInSync > 1:
+		return &Error{"min.insync.replicas", problem}
+	}
+	return nil
+}
+
 // KeyIndex reports whether segments get Bloom filters of their keys.
 func (t Topic) KeyIndex() bool {
 	return t.keyIndex == "true" || t.keyIndex != "false" && t.Compact

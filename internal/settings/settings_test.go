@@ -28,8 +28,20 @@ func TestValuesReachTheirFields(t *testing.T) {
 	want.Retention, want.RetentionRecords, want.Compact = 36*time.Hour, 5, true
 	want.FlushInterval, want.Compression, want.LogAppendTime = Unlimited, "zstd", true
 	want.MinCleanableDirtyRatio, want.LocalRetention = 0.01, Unlimited
+	want.MinInSync = 1
 	if got != want {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestASingleNodePromisesNoReplicas(t *testing.T) {
+	for _, name := range []string{"replication.factor", "min.insync.replicas"} {
+		if err := with(t, Defaults(), Overrides{name: "1"}).CheckAlone(); err != nil {
+			t.Error(err)
+		}
+		if err := with(t, Defaults(), Overrides{name: "2"}).CheckAlone(); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), name) {
+			t.Errorf("%s=2: got %v", name, err)
+		}
 	}
 }
 
@@ -44,7 +56,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"partitions", "0", "below the minimum"},
 		{"cleanup.policy", "delete,shred", "compact, delete"},
 		{"min.cleanable.dirty.ratio", "NaN", "0 to 1"},
-		{"min.insync.replicas", "2", "durability=bucket"},
+		{"min.insync.replicas", "17", "above the maximum"},
 		{"remote.storage.enable", "false", "tiered"},
 		{"preallocate", "maybe", "true, false"},
 	} {
