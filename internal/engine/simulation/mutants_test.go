@@ -18,7 +18,7 @@ var failedSeed = regexp.MustCompile(`FAIL: TestSimulation/(\d+).*\n\s*(.*)`)
 // mutations each remove one safeguard, by replacing a piece of a file.
 var mutations = []struct{ name, file, old, new string }{
 	{"no fsync of segments", "hot/flush.go", "if err := u.file.Sync(); err != nil {", "if _, err := u.file.Size(); err != nil {"},
-	{"no fsync before an acknowledgement", "tiering/append.go", "return l.localError(l.local.Load().Sync(r.End))", "return nil"},
+	{"no fsync before an acknowledgement", "tiering/append.go", "l.local.Load().Sync(r.End)", "l.local.Load().Sync(0)"},
 	{"no seal", "tiering/tailwalk.go", "err = c.Create(ctx, id.key(), bytes.NewReader(seal), int64(len(seal)))", "_, err = bytes.NewReader(seal), error(nil)"},
 	{
 		"eviction before the commit", "tiering/upload.go", "if err := claimed.Append(objects,",
