@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/tierlog/tierlog/internal/vfs"
 )
 
 // maxAsidePrefix bounds the characters of a directory's name that go into the name of a copy.
@@ -18,12 +20,34 @@ func (l *Log) SetAside(base int64) error {
 	if err != nil {
 		return err
 	}
-	return l.setAsideFrom(list[len(list)-1], border{offset: base})
+	return l.setAsideFrom(list[len(list)-1].base, border{offset: base})
 }
 
-// setAsideFrom keeps a copy of a segment's bytes from a border on.
-func (l *Log) setAsideFrom(s *segment, at border) error {
-	return l.copyAside(s.stem+logSuffix, at.pos, filepath.Base(l.stem(at.offset))+logSuffix)
+// setAsideFrom keeps a copy of the bytes of the segment with this base, from a border on.
+func (l *Log) setAsideFrom(base int64, at border) error {
+	return l.copyAside(l.stem(base)+logSuffix, at.pos, filepath.Base(l.stem(at.offset))+logSuffix)
+}
+
+// moveAside takes a closed segment's .log out of the directory. Unlike a copy, this needs no room.
+func (l *Log) moveAside(file vfs.Entry) error {
+	name, target := filepath.Join(l.dir, file.Name), l.asideName(file.Name)
+	if err := l.shared.FS.MkdirAll(l.asideDir); err != nil {
+		return err
+	}
+	if err := l.shared.FS.Rename(name, target); err != nil {
+		return err
+	}
+	l.reportAside(name, 0, file.Size, target)
+	return l.shared.FS.SyncDir(l.asideDir)
+}
+
+// asideName returns an unused name in the aside directory that ends in label.
+func (l *Log) asideName(label string) string {
+	return filepath.Join(l.asideDir, fmt.Sprintf("%.*s-%.8s-%s", maxAsidePrefix, filepath.Base(l.dir), rand.Text(), label))
+}
+
+func (l *Log) reportAside(name string, pos, bytes int64, target string) {
+	l.shared.Logger.Warn("bytes set aside", "file", name, "position", pos, "bytes", bytes, "copy", target)
 }
 
 // copyAside durably copies a file, from pos on, to a new file whose name ends in label.
@@ -41,7 +65,7 @@ func (l *Log) copyAside(name string, pos int64, label string) error {
 	if err := fsys.MkdirAll(l.asideDir); err != nil {
 		return noSpace(err)
 	}
-	target := filepath.Join(l.asideDir, fmt.Sprintf("%.*s-%.8s-%s", maxAsidePrefix, filepath.Base(l.dir), rand.Text(), label))
+	target := l.asideName(label)
 	dst, err := fsys.Open(target, os.O_RDWR|os.O_CREATE|os.O_EXCL)
 	if err != nil {
 		return noSpace(err)
@@ -58,6 +82,6 @@ func (l *Log) copyAside(name string, pos int64, label string) error {
 		_ = fsys.Remove(target) // half a copy only takes room
 		return noSpace(err)
 	}
-	l.shared.Logger.Warn("bytes set aside", "file", name, "position", pos, "bytes", size-pos, "copy", target)
+	l.reportAside(name, pos, size-pos, target)
 	return nil
 }

@@ -36,6 +36,8 @@ type checkpoint struct {
 	// Cut is set while a truncation or reset is under way: whatever the
 	// checkpoint does not describe is to be removed, not recovered.
 	Cut bool `json:"cut,omitempty"`
+	// Aside says that the cut is a truncation: the segments from its end on are to be set aside.
+	Aside bool `json:"aside,omitempty"`
 }
 
 type savedSegment struct {

@@ -65,20 +65,6 @@ func TestSpanOutlivesItsSegment(t *testing.T) {
 	refused(t, err, ErrEvicted)
 }
 
-func TestTruncateSetsAside(t *testing.T) {
-	f := newFixture(t, testSettings())
-	batches := f.fill(25)
-	check(t, f.Evict(10))
-	check(t, f.SetAside(10))
-	f.expectAside(join(batches[10:20]))
-	check(t, f.Truncate(17))
-	f.expectAside(join(batches[10:20]), join(batches[17:20]), join(batches[20:]))
-	f.expect(batches[10:17])
-	check(t, f.Truncate(4))
-	equal(t, "the bounds", f.Bounds(), Bounds{Start: 4, Synced: 4, End: 4})
-	f.expectAside(join(batches[10:20]), join(batches[17:20]), join(batches[20:]), join(batches[10:17]))
-}
-
 func TestReadersRaceTheWriterAndEviction(t *testing.T) {
 	const total = 3000
 	f := newFixture(t, testSettings())

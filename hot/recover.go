@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -277,7 +276,7 @@ func (r *recovery) replay(v view, to border, policy damagePolicy) error {
 // was never promised to last, and a full disk must not prevent a start.
 func (r *recovery) cutOff(s *segment, files []logFile, torn bool) error {
 	setAside := func(base int64, at border) error {
-		err := r.copyAside(r.stem(base)+logSuffix, at.pos, filepath.Base(r.stem(at.offset))+logSuffix)
+		err := r.setAsideFrom(base, at)
 		if torn && errors.Is(err, ErrNoSpace) {
 			r.warn("no room to keep a torn write", err)
 			return nil

@@ -17,11 +17,13 @@ type remainder struct {
 	end       int64
 	epochs    record.Epochs
 	producers producers
+	aside     bool // the segments from end on are set aside, not dropped
 }
 
 // Truncate sets aside, and then removes, everything from offset on. A batch or
 // a damaged range that holds offset goes whole, so the log may end lower. At or
-// below the first segment's base, the log ends up empty at offset.
+// below the first segment's base, the log ends up empty at offset. Whole segments
+// are moved, so it needs room only for a copy of the end of the one that it cuts.
 func (l *Log) Truncate(offset int64) error {
 	l.evictMu.Lock()
 	defer l.evictMu.Unlock()
@@ -35,21 +37,17 @@ func (l *Log) Truncate(offset int64) error {
 	}
 	list := l.list()
 	i := holding(list, offset)
-	rest := remainder{kept: list[:max(i, 0)], end: offset, epochs: l.Epochs()}
+	rest := remainder{kept: list[:max(i, 0)], end: offset, epochs: l.Epochs(), aside: true}
 	if i >= 0 {
 		if err := l.cutAt(list[:i+1], &rest); err != nil {
 			return err
 		}
 	}
-	for _, s := range list[i+1:] {
-		if err := l.setAsideFrom(s, border{offset: s.base}); err != nil {
-			return err
-		}
-	}
+	l.unreserve(list[len(list)-1])
 	return l.replace(rest)
 }
 
-// cutAt works out what stays of the last of list, and sets aside what does not.
+// cutAt works out what stays of the last of list. If anything does, it sets aside the rest.
 func (l *Log) cutAt(list []*segment, rest *remainder) (err error) {
 	old := list[len(list)-1]
 	if rest.producers, err = l.producersAt(list); err != nil {
@@ -77,11 +75,12 @@ func (l *Log) cutAt(list []*segment, rest *remainder) (err error) {
 		at := s.add(b)
 		s.index.Add(at, s.Peak, interval)
 	}
-	if rest.end > s.base {
-		s.finish(rest.end)
-		rest.cut = s
+	if rest.end == s.base {
+		return nil
 	}
-	return l.setAsideFrom(old, border{offset: rest.end, pos: s.Size})
+	s.finish(rest.end)
+	rest.cut = s
+	return l.setAsideFrom(s.base, border{offset: rest.end, pos: s.Size})
 }
 
 // Reset drops every segment and goes on, empty, at offset, with the given epochs
@@ -126,7 +125,8 @@ func (l *Log) replace(rest remainder) error {
 	}
 	l.flushing = true
 	c := l.capture()
-	c.Cut, c.LostEnd, c.Epochs, c.Producers = true, 0, epochsBelow(rest.epochs, rest.end), fresh.snapshot
+	c.Cut, c.Aside = true, rest.aside
+	c.LostEnd, c.Epochs, c.Producers = 0, epochsBelow(rest.epochs, rest.end), fresh.snapshot
 	c.describe(list)
 	l.mu.Unlock()
 
@@ -185,6 +185,11 @@ func (l *Log) applyCut(c *checkpoint) error {
 		base, suffix, ok := parseName(e.Name)
 		if !ok || suffix != logSuffix {
 			continue
+		}
+		if c.Aside && base >= c.last().Base && e.Size > 0 {
+			if err := l.moveAside(e); err != nil {
+				return err
+			}
 		}
 		i := slices.IndexFunc(rolled, func(s savedSegment) bool { return s.Base == base })
 		if i < 0 {

@@ -44,6 +44,7 @@ func (m *machine) logBytes(dir string) (total int64) {
 func (m *machine) staysWithinTheLimit() {
 	m.t.Helper()
 	for range 600 {
+		synctest.Wait() // a file that moves during the walk would be counted twice
 		if reported, logs := m.Status().DiskBytes, m.logBytes("/data"); reported > smallDisk || logs > segmentShare {
 			m.t.Fatalf("the node reports %d bytes of %d, and segments take %d of %d", reported, smallDisk, logs, segmentShare)
 		}
