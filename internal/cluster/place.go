@@ -33,6 +33,8 @@ type placer struct {
 	waitingSince time.Time
 	// strangers are the records, as of then, of the nodes that are not members.
 	strangers map[int32]remote.Version
+	// settled is the last view that left nothing to do.
+	settled *view
 }
 
 func (n *Node) place() {
@@ -53,6 +55,9 @@ func (n *Node) place() {
 
 func (p *placer) step(v *view) error {
 	n, e := p.n, p.n.engine
+	if v == p.settled {
+		return nil
+	}
 	if v.founding == nil {
 		return p.found(v)
 	}
@@ -82,8 +87,13 @@ func (p *placer) step(v *view) error {
 	}
 	err := p.readManifests(unplaced)
 	n.write(append(writes, p.placements(v, unplaced, policies)...))
-	if end := e.EpochEnd(); err == nil && end > 0 && highest > end-engine.EpochBlock/2 {
+	end := e.EpochEnd()
+	switch {
+	case err != nil || end == 0:
+	case highest > end-engine.EpochBlock/2:
 		_, err = e.ReserveEpochs()
+	case len(unplaced) == 0 && len(writes) == 0:
+		p.settled = v
 	}
 	return err
 }
