@@ -51,7 +51,7 @@ fuzz:
 
 soak:
 	go test -count=1 -timeout 0 ./internal/engine/simulation -seeds $(SEEDS) -mutants
-	go test -count=1 -timeout 0 ./internal/replication -seeds $(SEEDS)
+	go test -count=1 -timeout 0 ./internal/replication -seeds $(SEEDS) -mutants
 	go test -count=1 -timeout 0 ./internal/cluster/simulation -seeds $(CLUSTER_SEEDS) -mutants
 	ITEST_REQUIRE=1 go test -count=1 -v -timeout 0 -run 'TestKillUnderLoad' ./itest \
 		-kill-rounds $(KILL_ROUNDS) -wipe-rounds $(WIPE_ROUNDS)

@@ -1,19 +1,14 @@
 package replication
 
 import (
-	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 	"time"
-)
 
-var (
-	seeds     = flag.Uint64("seeds", 600, "how many seeds to run")
-	firstSeed = flag.Uint64("first", 1, "the first of them")
-	oneSeed   = flag.Uint64("seed", 0, "run only this seed, and print its story")
+	"github.com/tierlog/tierlog/internal/simtest"
 )
 
 const (
@@ -26,16 +21,7 @@ const (
 // TestSimulation runs the rules on a model of one partition. There are no
 // goroutines: a seed picks who acts next, so a run repeats exactly.
 func TestSimulation(t *testing.T) {
-	if *oneSeed != 0 {
-		*firstSeed, *seeds = *oneSeed, 1
-	} else if testing.Short() {
-		*seeds = 30
-	}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { newModel(t, seed).run() }) {
-			t.Fatalf("replay with: go test ./internal/replication -run Simulation -seed %d", seed)
-		}
-	}
+	simtest.Run(t, simtest.Seeds{Usual: 600, Short: 30}, func(t *testing.T, seed uint64) { newModel(t, seed).run() })
 }
 
 // revision is what the store holds at one time.
@@ -92,7 +78,7 @@ func (m *model) next() uint64 {
 }
 
 func (m *model) say(format string, args ...any) {
-	if *oneSeed != 0 {
+	if simtest.Replaying() {
 		fmt.Fprintf(&m.story, "%8v "+format+"\n", append([]any{m.now.Sub(time.Unix(1, 0))}, args...)...)
 	}
 }

@@ -4,13 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"runtime/debug"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,14 +23,9 @@ import (
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/simtest"
 	"github.com/tierlog/tierlog/internal/vfs/memfs"
 	"github.com/tierlog/tierlog/remote"
-)
-
-var (
-	seeds     = flag.Uint64("seeds", 20, "how many seeds to run")
-	firstSeed = flag.Uint64("first", 1, "the first of them")
-	oneSeed   = flag.Uint64("seed", 0, "replay this seed until it fails, and print what led there")
 )
 
 const (
@@ -45,29 +38,12 @@ const (
 	tombstoneLife = 4 * time.Second
 	steps         = 50
 	crampedDisk   = 48 << 10
-	// replays is how often -seed runs its seed, unless it fails sooner.
-	replays = 50
 )
 
 func TestSimulation(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	run := func(seed uint64) bool {
-		return t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { simulate(t, seed) })
-	}
-	if *oneSeed != 0 {
-		for i := 0; i < replays && run(*oneSeed); i++ {
-		}
-		return
-	}
-	if testing.Short() {
-		*seeds = 2
-	}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		if !run(seed) {
-			t.Errorf("replay with: go test ./internal/cluster/simulation -seed %d", seed)
-		}
-	}
+	simtest.Run(t, simtest.Seeds{Usual: 20, Short: 2}, simulate)
 }
 
 func simulate(t *testing.T, seed uint64) {
@@ -143,7 +119,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	r := rand.New(rand.NewPCG(seed, 0))
 	w := &world{t: t, seed: seed, random: r, bucket: membucket.New(), etcd: memstore.New(), logger: slog.New(slog.DiscardHandler)}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
-	if *oneSeed != 0 {
+	if simtest.Replaying() {
 		w.logger = slog.New(slog.NewTextHandler(&w.story, nil))
 	}
 	w.observer = remote.NewClient(w.bucket.Connect(nil), remote.ClientOptions{Logger: w.logger})
@@ -300,7 +276,7 @@ func (w *world) tearDown() {
 }
 
 func (w *world) say(format string, args ...any) {
-	if *oneSeed != 0 {
+	if simtest.Replaying() {
 		w.logger.Info("* " + fmt.Sprintf(format, args...))
 	}
 }

@@ -3,7 +3,6 @@ package simulation
 import (
 	"bytes"
 	"context"
-	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -21,15 +20,10 @@ import (
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/simtest"
 	"github.com/tierlog/tierlog/internal/vfs/memfs"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/remote"
-)
-
-var (
-	seeds     = flag.Uint64("seeds", 200, "how many seeds to run")
-	firstSeed = flag.Uint64("first", 1, "the first of them")
-	oneSeed   = flag.Uint64("seed", 0, "replay this seed until it fails, and print what led there")
 )
 
 const (
@@ -39,29 +33,12 @@ const (
 	recovery    = 15 * time.Second
 	steps       = 70
 	crampedDisk = 20 << 10
-	// replays is how often -seed runs its seed, unless it fails sooner.
-	replays = 100
 )
 
 func TestSimulation(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is small, and collecting it took a third of the time
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	run := func(seed uint64) bool {
-		return t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) { simulate(t, seed) })
-	}
-	if *oneSeed != 0 {
-		for i := 0; i < replays && run(*oneSeed); i++ {
-		}
-		return
-	}
-	if testing.Short() {
-		*seeds = 10
-	}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		if !run(seed) {
-			t.Errorf("replay with: go test ./internal/engine/simulation -seed %d", seed)
-		}
-	}
+	simtest.Run(t, simtest.Seeds{Usual: 200, Short: 10}, simulate)
 }
 
 func simulate(t *testing.T, seed uint64) {
@@ -113,7 +90,7 @@ func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choi
 func newWorld(t *testing.T, seed uint64) *world {
 	r := rand.New(rand.NewPCG(seed, 0))
 	w := &world{t: t, seed: seed, random: r, bucket: membucket.New(), logger: slog.New(slog.DiscardHandler)}
-	if *oneSeed != 0 {
+	if simtest.Replaying() {
 		w.logger = slog.New(slog.NewTextHandler(&w.story, nil))
 	}
 	w.observer = remote.NewClient(w.bucket.Connect(nil), remote.ClientOptions{Logger: w.logger})
