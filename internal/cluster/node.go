@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tierlog/tierlog/internal/cluster/connqueue"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/tiering"
@@ -60,7 +61,7 @@ type Node struct {
 	engine  *engine.Engine
 	mirror  *mirror
 	session *session
-	tunnels *tunnelListener
+	tunnels *connqueue.Listener
 	// secret is what the node shows its peers. etcd holds only its hash.
 	secret [32]byte
 	// refusals spaces the warnings about peers.
@@ -77,7 +78,7 @@ func Join(ctx context.Context, o Options) (*Node, error) {
 	n := &Node{o: o, logger: cmp.Or(o.Engine.Logger, slog.New(slog.DiscardHandler)), mirror: newMirror(o.Store)}
 	n.refusals.Interval = warningRepeat
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	n.session, n.tunnels = newSession(n), newTunnelListener(o.Listener.Addr())
+	n.session, n.tunnels = newSession(n), connqueue.New(o.Listener.Addr())
 	_, _ = rand.Read(n.secret[:]) // it never fails
 	o.Engine.Cluster, o.Engine.NodeID = engineSide{n}, o.NodeID
 	var err error

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/replication"
@@ -88,7 +87,7 @@ func (n *Node) servePeer(conn net.Conn, handshakes <-chan struct{}) {
 	case err != nil:
 	case h.Purpose == toReplicate:
 		err = newFeeder(n, conn, h.From).run()
-	case h.Purpose == toTunnel && n.tunnels.offer(conn):
+	case h.Purpose == toTunnel && n.offerTunnel(conn):
 		return
 	}
 	n.logger.Debug("a connection to the peer address has ended", "from", conn.RemoteAddr(), "error", err)
@@ -125,40 +124,9 @@ func (n *Node) Tunnel(ctx context.Context, node int32) (net.Conn, error) {
 // Tunnels yields the streams that members open to this node. Nobody else can open one.
 func (n *Node) Tunnels() net.Listener { return n.tunnels }
 
-type tunnelListener struct {
-	address net.Addr
-	conns   chan net.Conn
-	closed  chan struct{}
-	closing sync.Once
+// offerTunnel reports whether a connection was taken from Tunnels.
+func (n *Node) offerTunnel(conn net.Conn) bool {
+	ctx, cancel := context.WithTimeout(n.ctx, requestTimeout)
+	defer cancel()
+	return n.tunnels.Offer(ctx, conn) == nil
 }
-
-func newTunnelListener(address net.Addr) *tunnelListener {
-	return &tunnelListener{address: address, conns: make(chan net.Conn), closed: make(chan struct{})}
-}
-
-// offer reports whether Accept has taken a connection.
-func (l *tunnelListener) offer(conn net.Conn) bool {
-	select {
-	case l.conns <- conn:
-		return true
-	case <-l.closed:
-	case <-time.After(requestTimeout):
-	}
-	return false
-}
-
-func (l *tunnelListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *tunnelListener) Close() error {
-	l.closing.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *tunnelListener) Addr() net.Addr { return l.address }

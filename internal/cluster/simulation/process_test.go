@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/cluster/connqueue"
 	"github.com/tierlog/tierlog/internal/cluster/memstore"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/membucket"
@@ -58,7 +59,7 @@ type process struct {
 	// ctx ends with the process.
 	ctx      context.Context
 	cancel   context.CancelFunc
-	listener *listener
+	listener *connqueue.Listener
 	node     atomic.Pointer[cluster.Node]
 	engine   atomic.Pointer[engine.Engine]
 
@@ -77,7 +78,7 @@ type process struct {
 
 func (w *world) newProcess(m *machine) *process {
 	w.processes++
-	p := &process{w: w, m: m, name: fmt.Sprintf("%d.%d", m.id, w.processes), listener: newListener(), requests: map[string]uint64{}}
+	p := &process{w: w, m: m, name: fmt.Sprintf("%d.%d", m.id, w.processes), listener: connqueue.New(&net.UnixAddr{Net: "pipe"}), requests: map[string]uint64{}}
 	p.ctx, p.cancel = context.WithCancel(w.ctx)
 	m.fs.FailWith(func(op memfs.Op, name string) error {
 		if op == memfs.OpSync && p.failing.Load() && strings.HasSuffix(name, ".log") {
@@ -252,14 +253,11 @@ func (p *process) dial(ctx context.Context, address string) (net.Conn, error) {
 	}
 	near, nearWire := net.Pipe()
 	far, farWire := net.Pipe()
-	select {
-	case peer.listener.conns <- far:
-	case <-peer.listener.closed:
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(peer.ctx, cancel)()
+	if peer.listener.Offer(ctx, far) != nil {
 		return nil, errInjected
-	case <-peer.ctx.Done():
-		return nil, errInjected
-	case <-ctx.Done():
-		return nil, ctx.Err()
 	}
 	go p.relay(nearWire, farWire, peer)
 	go peer.relay(farWire, nearWire, p)
@@ -295,29 +293,3 @@ func (p *process) relay(from, to net.Conn, peer *process) {
 	p.reaches(peer.ctx, peer.m)
 	to.Close()
 }
-
-type listener struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func newListener() *listener {
-	return &listener{conns: make(chan net.Conn), closed: make(chan struct{})}
-}
-
-func (l *listener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *listener) Close() error {
-	l.once.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *listener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe"} }
