@@ -7,7 +7,7 @@ linters:
       rules:
         # The order of docs/architecture.md. Each rule denies the whole module but what it allows.
         leaves: &ordered
-          files: ["${config-path}/internal/vfs/*.go", "${config-path}/internal/settings/**", "!$test"]
+          files: ["${config-path}/internal/vfs/*.go", "${config-path}/internal/settings/**", "${config-path}/internal/pause/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/tierlog/tierlog, desc: a package imports only those above it in docs/architecture.md}]
         record:
@@ -25,35 +25,35 @@ linters:
         remote:
           <<: *ordered
           files: ["${config-path}/remote/*.go", "!$test"]
-          allow: [*vfs, *settings, *record, *index, &hot github.com/tierlog/tierlog/hot$]
+          allow: [*vfs, *settings, *record, *index, &hot github.com/tierlog/tierlog/hot$, &pause github.com/tierlog/tierlog/internal/pause$]
         manifest:
           <<: *ordered
           files: ["${config-path}/manifest/**", "!$test"]
-          allow: [*vfs, *settings, *record, *index, *hot, &remote github.com/tierlog/tierlog/remote$]
+          allow: [*vfs, *settings, *record, *index, *hot, *pause, &remote github.com/tierlog/tierlog/remote$]
         retention:
           <<: *ordered
           files: ["${config-path}/retention/**", "!$test"]
-          allow: [*vfs, *settings, *record, *index, *hot, *remote, &manifest github.com/tierlog/tierlog/manifest$]
+          allow: [*vfs, *settings, *record, *index, *hot, *pause, *remote, &manifest github.com/tierlog/tierlog/manifest$]
         replication:
           <<: *ordered
           files: ["${config-path}/internal/replication/**", "!$test"]
-          allow: [*vfs, *settings, *record, *index, *hot, *remote, *manifest, &retention github.com/tierlog/tierlog/retention$]
+          allow: [*vfs, *settings, *record, *index, *hot, *pause, *remote, *manifest, &retention github.com/tierlog/tierlog/retention$]
         tiering:
           <<: *ordered
           files: ["${config-path}/tiering/**", "!$test"]
-          allow: [*vfs, *settings, *record, *index, *hot, *remote, *manifest, *retention, &replication github.com/tierlog/tierlog/internal/replication$]
+          allow: [*vfs, *settings, *record, *index, *hot, *pause, *remote, *manifest, *retention, &replication github.com/tierlog/tierlog/internal/replication$]
         engine:
           <<: *ordered
           files: ["${config-path}/internal/engine/*.go", "!$test"]
-          allow: [*vfs, *settings, *record, *index, *hot, *remote, *manifest, *retention, *replication, &tiering github.com/tierlog/tierlog/tiering$]
+          allow: [*vfs, *settings, *record, *index, *hot, *pause, *remote, *manifest, *retention, *replication, &tiering github.com/tierlog/tierlog/tiering$]
         root:
           <<: *ordered
           files: ["${config-path}/*.go", "!$test"]
-          allow: [*vfs, *settings, *record, *index, *hot, *remote, *manifest, *retention, *replication, *tiering, &engine github.com/tierlog/tierlog/internal/engine$]
+          allow: [*vfs, *settings, *record, *index, *hot, *pause, *remote, *manifest, *retention, *replication, *tiering, &engine github.com/tierlog/tierlog/internal/engine$]
         drivers:
           <<: *ordered
           files: ["${config-path}/remote/*/**", "${config-path}/internal/s3wire/**", "!$test"]
-          allow: [*remote, &s3wire github.com/tierlog/tierlog/internal/s3wire$]
+          allow: [*pause, *remote, &s3wire github.com/tierlog/tierlog/internal/s3wire$]
         service:
           files: ["${config-path}/internal/**", "!$test"]
           deny: [{pkg: github.com/tierlog/tierlog$, desc: the service is built on internal/engine}]

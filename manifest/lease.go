@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/remote"
 )
 
@@ -94,10 +95,8 @@ func Acquire(ctx context.Context, c Contender) (*Lease, error) {
 				return &free.Lease, err
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(min(c.Lease/15, time.Second)):
+		if err := pause.For(ctx, min(c.Lease/15, time.Second)); err != nil {
+			return nil, err
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/remote"
 )
 
@@ -109,10 +110,8 @@ func (r Repairer) awaitSilence(ctx context.Context, id int32) ([]byte, remote.Ve
 		case time.Since(since) >= r.Lease:
 			return data, version, nil
 		}
-		select {
-		case <-ctx.Done():
-			return nil, "", ctx.Err()
-		case <-time.After(min(r.Lease/15, time.Second)):
+		if err := pause.For(ctx, min(r.Lease/15, time.Second)); err != nil {
+			return nil, "", err
 		}
 	}
 }

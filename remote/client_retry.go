@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 const (
@@ -105,7 +107,7 @@ func (c *Client) send(ctx context.Context, r bucketRequest, try func(context.Con
 			return err
 		}
 		if sent {
-			_ = pauseFor(ctx, retryPause(failures-1)) // the loop checks ctx
+			_ = pause.For(ctx, retryPause(failures-1)) // the loop checks ctx
 		}
 	}
 	if failure == nil {
@@ -160,14 +162,5 @@ func (a *attempt) watch(ctx context.Context, limit time.Duration) (_ context.Con
 	return ctx, func() {
 		cancel(nil)
 		timer.Load().Stop()
-	}
-}
-
-func pauseFor(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"sync"
 	"time"
+
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 // The end of a request body drains from the socket's buffer unobserved, so a
@@ -69,7 +71,7 @@ func (c *Client) putIf(ctx context.Context, key string, body *io.SectionReader, 
 		if !persist || !errors.Is(err, errFalseConflict) {
 			return "", err
 		}
-		if err := pauseFor(ctx, retryPause(round)); err != nil {
+		if err := pause.For(ctx, retryPause(round)); err != nil {
 			return "", fmt.Errorf("%w; the last failure was: %w", err, errFalseConflict)
 		}
 	}

@@ -172,12 +172,3 @@ func MayHaveApplied(err error) bool {
 	}
 	return errors.Is(err, ErrConnection) || errors.Is(err, context.Canceled)
 }
-
-func pause(ctx context.Context) error {
-	select {
-	case <-time.After(retryPause):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

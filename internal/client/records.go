@@ -12,6 +12,7 @@ import (
 	"strconv"
 
 	"github.com/tierlog/tierlog/internal/api"
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 // maxTries bounds the tries in a row, without progress, of an append or of a
@@ -23,7 +24,7 @@ func (c *Client) Append(ctx context.Context, topic string, query url.Values, con
 	r := request{"POST", path("topics", topic, "records"), query, http.Header{"Content-Type": {contentType}}, body}
 	for try := 1; ; try++ {
 		appended, err := fetch[api.Appended](ctx, c, r)
-		if !HasCode(err, api.Busy) || try == maxTries || pause(ctx) != nil {
+		if !HasCode(err, api.Busy) || try == maxTries || pause.For(ctx, retryPause) != nil {
 			return appended, err
 		}
 	}
@@ -83,7 +84,7 @@ func (c *Client) Read(ctx context.Context, r Read, v Visitor) error {
 		if s.tries == 1 {
 			v.Interrupted(err)
 		}
-		if err := pause(ctx); err != nil {
+		if err := pause.For(ctx, retryPause); err != nil {
 			return err
 		}
 	}

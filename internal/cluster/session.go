@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/record"
@@ -121,9 +122,7 @@ func (s *session) register(ctx context.Context, store manifest.TopicID, disk uin
 		if ctx.Err() == nil {
 			warning.Do(func() { n.logger.Warn("waiting to join the cluster", "error", err) })
 		}
-		select {
-		case <-time.After(n.o.Session / renewalsPerSession):
-		case <-ctx.Done():
+		if pause.For(ctx, n.o.Session/renewalsPerSession) != nil {
 			return fmt.Errorf("%w; the last attempt to join the cluster: %w", ctx.Err(), err)
 		}
 	}

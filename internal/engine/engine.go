@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/remote"
@@ -112,7 +113,7 @@ func (e *Engine) every(interval time.Duration, what string, chore func(context.C
 	ctx := e.manager.Context()
 	e.workers.Go(func() {
 		var logged time.Time
-		for pause(ctx, interval) {
+		for pause.For(ctx, interval) == nil {
 			switch err := chore(ctx); {
 			case err == nil || ctx.Err() != nil:
 			case errors.Is(err, manifest.ErrSuperseded):
@@ -123,15 +124,6 @@ func (e *Engine) every(interval time.Duration, what string, chore func(context.C
 			}
 		}
 	})
-}
-
-// pause waits, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 // Flush returns once everything acknowledged so far is in the bucket. In a

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/remote"
@@ -103,7 +104,7 @@ func (m *member) change(edit func(*manifest.Catalog) error) (*topicSet, error) {
 			return e.topics.Load(), nil
 		case err != nil:
 			return nil, err
-		case next.Revision != latest.Revision+1 && pause(ctx, minConnectPause):
+		case next.Revision != latest.Revision+1 && pause.For(ctx, minConnectPause) == nil:
 			continue // a refresh has found a newer one
 		case ctx.Err() != nil:
 			return nil, unavailable(ctx.Err())

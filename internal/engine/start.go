@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/remote"
@@ -155,7 +156,7 @@ func (e *Engine) retry(ctx context.Context, serving bool, step func(context.Cont
 		if ctx.Err() == nil && wait < maxConnectPause {
 			e.o.Logger.Warn("waiting for the bucket", "error", err)
 		}
-		if !pause(ctx, wait) {
+		if pause.For(ctx, wait) != nil {
 			if errors.Is(err, ctx.Err()) {
 				return err
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/tiering"
 )
@@ -152,10 +153,8 @@ func persist(ctx context.Context, write func() error) error {
 		if !errors.Is(err, tiering.ErrDiskFull) && !errors.Is(err, tiering.ErrUnavailable) || time.Now().After(deadline) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if pause.For(ctx, stallPause) != nil {
 			return fmt.Errorf("%w; the last attempt: %w", ctx.Err(), err)
-		case <-time.After(stallPause):
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/remote"
 )
 
@@ -69,7 +70,7 @@ func call[T any](ctx context.Context, c *conn, r Request, apply func() (T, error
 		return none, err
 	}
 	fault := c.hook(r)
-	if err := sleep(ctx, fault.Delay); err != nil {
+	if err := pause.For(ctx, fault.Delay); err != nil {
 		return none, err
 	}
 	return deliver(c.store, fault, apply)
@@ -101,18 +102,6 @@ func deliver[T any](s *Store, fault Fault, apply func() (T, error)) (T, error) {
 	}
 	var none T
 	return none, fault.Err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return nil
-	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }
 
 func readAll(body *io.SectionReader) ([]byte, error) {
@@ -179,7 +168,7 @@ func (c *conn) Delete(ctx context.Context, keys []string) error {
 		faults[i] = c.hook(Request{Op: Delete, Key: key})
 		delay = max(delay, faults[i].Delay)
 	}
-	if err := sleep(ctx, delay); err != nil {
+	if err := pause.For(ctx, delay); err != nil {
 		return err
 	}
 	errs := make([]error, len(keys))

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tierlog/tierlog/internal/api"
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 const (
@@ -66,12 +67,7 @@ func (s *lagSampler) collect(out scrape) {
 }
 
 func (s *lagSampler) run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(lagInterval):
-		}
+	for pause.For(ctx, lagInterval) == nil {
 		// A failure shows as the age of the sample.
 		if sample, err := s.sample(ctx); err == nil {
 			s.latest.Store(sample)

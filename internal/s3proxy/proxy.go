@@ -17,6 +17,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 // Shape is how slow the proxy is. The zero Shape adds nothing.
@@ -141,7 +143,7 @@ var errDropped = errors.New("dropped on purpose")
 
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request, fault Fault) error {
 	ctx := r.Context()
-	if err := sleep(ctx, p.shape.Latency+fault.Delay); err != nil {
+	if err := pause.For(ctx, p.shape.Latency+fault.Delay); err != nil {
 		return err
 	}
 	if fault.replacesReply() && !fault.Applied {
@@ -237,20 +239,8 @@ func (p *paced) Read(b []byte) (int, error) {
 	n, err := p.body.Read(b[:min(int64(len(b)), p.rate/100+1)])
 	p.read += int64(n)
 	due := p.began.Add(time.Duration(float64(p.read) / float64(p.rate) * float64(time.Second)))
-	if err := sleep(p.ctx, time.Until(due)); err != nil {
+	if err := pause.For(p.ctx, time.Until(due)); err != nil {
 		return 0, err
 	}
 	return n, err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return nil
-	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/remote"
 )
 
@@ -209,10 +210,8 @@ func (b *Bucket) locked(ctx context.Context, root *os.Root, f func() error) erro
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
 			return &fs.PathError{Op: "flock", Path: lock.Name(), Err: err}
 		}
-		select {
-		case <-time.After(lockPoll):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := pause.For(ctx, lockPoll); err != nil {
+			return err
 		}
 	}
 }

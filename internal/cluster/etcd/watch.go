@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 // A watch checks on its member every pulseEvery, and ends if the answer takes pulseTimeout.
@@ -81,10 +82,8 @@ func (s *Store) follow(ctx context.Context, c *clientv3.Client, after *int64, ap
 // pulse fails once the member is silent, far sooner than gRPC's pings would notice.
 func (s *Store) pulse(ctx context.Context, m *member) error {
 	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pulseEvery):
+		if err := pause.For(ctx, pulseEvery); err != nil {
+			return err
 		}
 		ctx, cancel := context.WithTimeout(ctx, pulseTimeout)
 		_, err := send(ctx, m, func(ctx context.Context, c *clientv3.Client) (*clientv3.GetResponse, error) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 // The operations that a connection shows to its hook. Deliver is a running watch
@@ -55,7 +56,7 @@ type conn struct {
 func call[T any](ctx context.Context, c *conn, op string, apply func() (T, error)) (T, error) {
 	var none T
 	fault := c.fault(op)
-	if err := sleep(ctx, fault.Delay); err != nil {
+	if err := pause.For(ctx, fault.Delay); err != nil {
 		return none, err
 	}
 	switch {
@@ -93,16 +94,6 @@ func serve[T any](ctx context.Context, s *Server, wait time.Duration, apply func
 	return apply()
 }
 
-func sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-	}
-	return ctx.Err()
-}
-
 func (c *conn) Load(ctx context.Context) ([]cluster.Entry, int64, error) {
 	type snapshot struct {
 		entries  []cluster.Entry
@@ -134,7 +125,7 @@ func (c *conn) Watch(ctx context.Context, after int64, apply func([]cluster.Entr
 		}
 		if len(changes) > 0 {
 			fault := c.fault(Deliver)
-			if err := sleep(ctx, fault.Delay); err != nil {
+			if err := pause.For(ctx, fault.Delay); err != nil {
 				return err
 			}
 			if fault.Err != nil {
