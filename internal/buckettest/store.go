@@ -3,7 +3,6 @@ package buckettest
 import (
 	"context"
 	"crypto/rand"
-	"net"
 	"net/url"
 	"os"
 	"os/exec"
@@ -14,6 +13,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
+	"github.com/tierlog/tierlog/internal/porttest"
 	"github.com/tierlog/tierlog/remote"
 )
 
@@ -45,10 +45,7 @@ func StartMinIO(t testing.TB) remote.S3Config {
 		t.Skip("minio is not on PATH")
 	}
 	check(t, err)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	address := listener.Addr().String()
-	check(t, listener.Close())
+	address := porttest.Reserve(t)
 
 	store := remote.S3Config{
 		Endpoint: "http://" + address, Region: "us-east-1", Bucket: "tierlog",

@@ -3,13 +3,14 @@ package etcdtest
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/tierlog/tierlog/internal/porttest"
 )
 
 // logTailBytes is how much of a member's log a failed test shows.
@@ -34,7 +35,10 @@ func Start(t testing.TB, members int, scheme string, flags ...string) (servers [
 	if _, err := exec.LookPath("etcd"); err != nil && os.Getenv("ITEST_REQUIRE") != "1" {
 		t.Skip("etcd is not on PATH")
 	}
-	addresses := freeAddresses(t, 2*members)
+	var addresses []string
+	for range 2 * members {
+		addresses = append(addresses, porttest.Reserve(t))
+	}
 	var initial []string
 	for i, peer := range addresses[members:] {
 		initial = append(initial, fmt.Sprintf("%d=http://%s", i, peer))
@@ -84,17 +88,6 @@ func (s *Server) Replace() {
 	s.Kill()
 	check(s.t, os.RemoveAll(filepath.Join(s.dir, "data")))
 	s.Start()
-}
-
-// freeAddresses returns distinct addresses that nothing listens on.
-func freeAddresses(t testing.TB, n int) (addresses []string) {
-	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		check(t, err)
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
-	}
-	return addresses
 }
 
 func check(t testing.TB, err error) {
