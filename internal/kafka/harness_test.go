@@ -130,6 +130,21 @@ func (n *node) createTopic(name string, o settings.Overrides) *engine.Topic {
 	return topic
 }
 
+// quiet keeps the engine's periodic work out of a measurement of memory.
+func quiet(n *node) {
+	n.engineO.CheckInterval, n.engineO.MaxLag, n.engineO.Lease = time.Hour, time.Hour, time.Hour
+}
+
+// warm appends a record and ships it. Until then a new partition has work to do in
+// the bucket, and ships at once whatever is appended before that is done.
+func (n *node) warm(topic string) {
+	n.t.Helper()
+	n.dial().append(topic, 0, batchOf(n.t, "a"))
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	check(n.t, n.engine.Flush(ctx))
+}
+
 // evicting gives every batch a segment, which leaves the disk once it has rolled.
 func evicting() settings.Overrides {
 	return settings.Overrides{"segment.bytes": "64", "local.retention.bytes": "0"}

@@ -293,10 +293,10 @@ func roundTrip(c *client, request kmsg.Request) func() {
 }
 
 func TestHotPathsDoNotAllocate(t *testing.T) {
-	n := startNode(t, func(n *node) { n.engineO.CheckInterval = time.Hour })
+	n := startNode(t, quiet)
 	n.createTopic("t", settings.Overrides{"durability": "page-cache"})
+	n.warm("t")
 	c := n.dial()
-	c.append("t", 0, batchOf(t, "a"))
 	small := fetchOf("t", 0)
 	small.MaxBytes = 1000
 	for name, request := range map[string]kmsg.Request{

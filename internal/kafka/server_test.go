@@ -187,8 +187,9 @@ func TestConnectionLimit(t *testing.T) {
 
 func TestIdleConnectionsHoldLittleMemory(t *testing.T) {
 	const connections = 100
-	n := startNode(t, func(n *node) { n.engineO.MaxLag = time.Hour }) // What is shipped would count, as the bucket is in memory.
+	n := startNode(t, quiet) // What is shipped would count, as the bucket is in memory.
 	n.createTopic("t", settings.Overrides{"durability": "page-cache"})
+	n.warm("t")
 	before := liveHeap()
 	for range connections {
 		c := n.dial()
