@@ -42,6 +42,8 @@ type testNode struct {
 	spec   *openapi3.T
 	engine *engine.Engine
 	url    string
+	// client is the node's own: closing any test server drops the default one's connections.
+	client *http.Client
 	// outage makes every request to the bucket fail.
 	outage atomic.Bool
 }
@@ -85,7 +87,7 @@ func newStandby(t *testing.T, o Options) *testNode {
 	n := &testNode{Server: New(o), t: t, spec: must(spec())(t)}
 	web := httptest.NewServer(n.Server)
 	t.Cleanup(web.Close)
-	n.url = web.URL
+	n.url, n.client = web.URL, web.Client()
 	return n
 }
 
@@ -114,7 +116,7 @@ func (n *testNode) open(line string, body io.Reader, headers ...string) *http.Re
 			request.Host = value
 		}
 	}
-	response := must(http.DefaultClient.Do(request))(n.t)
+	response := must(n.client.Do(request))(n.t)
 	n.t.Cleanup(func() { response.Body.Close() })
 	return response
 }
