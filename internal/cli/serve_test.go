@@ -29,7 +29,7 @@ func TestAStandbyAnswersProbesAndTakesOverAfterAStop(t *testing.T) {
 	first.pipe("a\nb\n", "produce t").exits(exitOK)
 
 	newServer(t, first.bucket, "").stop()
-	standby := newServer(t, first.bucket, "listen: {probes: '127.0.0.1:0', pprof: '127.0.0.1:0'}\nremote: {lease: 2s}")
+	standby := newServer(t, first.bucket, "listen: {probes: '127.0.0.1:0', pprof: '127.0.0.1:0'}\nremote: {lease: 1h}")
 	probes, pprof := standby.await(&standby.stderr, `listen.probes=(\S+)`)[1], standby.await(&standby.stderr, `listen.pprof=(\S+)`)[1]
 	got := fmt.Sprint(httpStatus(t, probes, "/healthz"), httpStatus(t, probes, "/readyz"), httpStatus(t, pprof, "/debug/pprof/heap"), httpStatus(t, standby.http, "/debug/pprof/heap"))
 	if got != "200 503 200 404" {
