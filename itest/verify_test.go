@@ -39,13 +39,16 @@ func TestVerifyRepairAndDump(t *testing.T) {
 	}
 	b := dialBroker(t, node.Kafka)
 	b.createTopic("orders", 1)
-	var want []entry
-	for _, label := range []string{"a", "b", "c", "d"} {
+	// The first records get a tail object to themselves, so that its deletion leaves them one copy in the bucket.
+	want := b.append("orders", "a", 5)
+	node.Flush()
+	for _, label := range []string{"b", "c", "d"} {
 		want = append(want, b.append("orders", label, 5)...)
 	}
 	testbed.Eventually(t, func() error {
-		if n := len(keys(".log.zst")); n < 3 {
-			return fmt.Errorf("%d segment objects", n)
+		tiered, firstTail := b.offsets(b.admin.ListLatestRemoteOffsets, "orders")[0], keys("/00000000000000000000")
+		if tiered < 14 || len(firstTail) > 0 {
+			return fmt.Errorf("the last tiered offset is %d, and the bucket has %v", tiered, firstTail)
 		}
 		return nil
 	})
