@@ -52,6 +52,8 @@ func (b *broker) client(options ...kgo.Opt) *kgo.Client {
 		kgo.SeedBrokers(b.addr),
 		kgo.MetadataMinAge(10 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
+		// A new topic takes a while to reach every broker, and at this pace the default gives it 50 ms.
+		kgo.UnknownTopicRetries(-1),
 	}
 	client, err := kgo.NewClient(slices.Concat(prompt, b.options, options)...)
 	mustSucceed(b.t, err)

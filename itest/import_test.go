@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,7 +21,8 @@ import (
 func TestImportFromKafka(t *testing.T) {
 	t.Parallel()
 	kafka := testbed.StartKafka(t, map[string]string{"log.cleaner.backoff.ms": "100", "offsets.topic.num.partitions": "3"})
-	source := dialBroker(t, kafka.Addr)
+	// Kafka starts its coordinators on demand, which can outlast the default number of retries.
+	source := dialBroker(t, kafka.Addr, kgo.RequestRetries(math.MaxInt))
 	orders := writeOrdersWithTransactions(source)
 	profiles := writeCompactedProfiles(source)
 	const consumed = 13

@@ -42,7 +42,8 @@ func killUnderLoad(t *testing.T, durability string, rounds int, afterKill func(*
 	const topic, partitions = "events", 3
 	bucket, drivers := testbed.NewBucket(t), testbed.Drivers()
 	node := testbed.StartNode(t, churn, bucket.Config(drivers[0]))
-	b := dialBroker(t, node.Kafka)
+	// A kill can close a connection before its first answer, which franz-go would take for a lack of TLS or SASL.
+	b := dialBroker(t, node.Kafka, kgo.AlwaysRetryEOF())
 	b.createTopic(topic, partitions, "durability="+durability)
 	node.Flush()
 	follower := follow(b, topic)

@@ -36,7 +36,7 @@ func startLoad(b *broker, topic string, partitions int32, interval time.Duration
 	l := &load{t: b.t, cancel: cancel}
 	for _, codec := range codecNames {
 		client := b.client(franzGoCodec(codec), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-			kgo.MaxBufferedRecords(maxUnacknowledged), kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1),
+			kgo.MaxBufferedRecords(maxUnacknowledged), kgo.ProducerLinger(0),
 			// Otherwise the client hides a sequence that the server lost by starting a new one.
 			kgo.StopProducerOnDataLossDetected())
 		l.producers.Go(func() {
