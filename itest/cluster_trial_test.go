@@ -81,6 +81,14 @@ func TestClusterKeepsItsHistoryThroughFaults(t *testing.T) {
 		b.expectCommitted("bookmark", trialTopic, int64(round))
 	}
 
+	// The load goes on meanwhile, since how much it has written by now depends on the machine.
+	testbed.Eventually(t, func() error {
+		if starts := b.offsets(b.admin.ListLocalLogStartOffsets, trialTopic); slices.Min(starts) == 0 && *clusterRounds >= len(faults) {
+			return fmt.Errorf("eviction took no part: the local logs start at %v", starts)
+		}
+		return nil
+	})
+
 	h := history{acked: tr.load.stop()}
 	h.log = entriesOf(b.fetch(trialTopic))
 	tr.copyReplicas()
@@ -92,12 +100,6 @@ func TestClusterKeepsItsHistoryThroughFaults(t *testing.T) {
 	if compared == 0 {
 		t.Error("the three disks never held the same offset")
 	}
-	testbed.Eventually(t, func() error {
-		if starts := b.offsets(b.admin.ListLocalLogStartOffsets, trialTopic); slices.Min(starts) == 0 && *clusterRounds >= len(faults) {
-			return fmt.Errorf("eviction took no part: the local logs start at %v", starts)
-		}
-		return nil
-	})
 	t.Logf("%d rounds: %d records acknowledged, %d read by the group, %d compared on all three disks", *clusterRounds, len(h.acked), len(h.read), compared)
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tierlog/tierlog/internal/auth"
+	"github.com/tierlog/tierlog/internal/cluster"
 	"github.com/tierlog/tierlog/internal/cluster/clustertest"
 	"github.com/tierlog/tierlog/internal/group"
 	"github.com/tierlog/tierlog/internal/httpapi"
@@ -219,7 +220,8 @@ func testPageWithThousandsOfPartitions(tab *browserTab, b *broker) {
 func TestStatusPageOfACluster(t *testing.T) {
 	t.Parallel()
 	testbed.Program(t, "chromium")
-	c := clustertest.Start(t, 3, nil)
+	// A session that ran out in a stall would move the controller and the leaders.
+	c := clustertest.Start(t, 3, func(o *cluster.Options) { o.Session = testbed.Patience })
 	_, err := c.Node(0).Engine().CreateTopic("orders", settings.Overrides{"partitions": "3"}, false)
 	mustSucceed(t, err)
 	c.AwaitInSync()
@@ -233,7 +235,7 @@ func TestStatusPageOfACluster(t *testing.T) {
 	tab.expectText("#members td:nth-child(5)", "1", "1", "1")
 	tab.expect(replicas+`.map((e) => e.textContent).sort()`, "leader 0 · 3 of 3 in sync|leader 1 · 3 of 3 in sync|leader 2 · 3 of 3 in sync")
 
-	c.Kill(0)
+	c.Stop(0)
 	tab.expectText("#problem", "Under-replicated: 3 partitions.")
 	tab.expectText("#members td:first-child", "1 · this node · controller", "2")
 	tab.expect(replicas+`.map((e) => e.className + e.textContent.split("·")[1])`, "bad 2 of 3 in sync|bad 2 of 3 in sync|bad 2 of 3 in sync")
