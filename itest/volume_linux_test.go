@@ -29,7 +29,8 @@ func startOnSmallVolume(t *testing.T) (node *testbed.Node, volume string) {
 	if err := unix.Mount("tmpfs", volume, "tmpfs", 0, fmt.Sprint("size=", volumeBytes)); err != nil {
 		t.Skipf("cannot mount a small volume: %v", err)
 	}
-	t.Cleanup(func() { mustSucceed(t, unix.Unmount(volume, 0)) })
+	// A child of another test holds this process's open files between its fork and its exec.
+	t.Cleanup(func() { mustSucceed(t, unix.Unmount(volume, unix.MNT_DETACH)) })
 	disk := fmt.Sprintf("data_dirs: [%q]", filepath.Join(volume, "hot"))
 	return testbed.StartNode(t, bucket.Config("minio"), disk, "topics: {events: {}}"), volume
 }

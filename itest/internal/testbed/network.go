@@ -109,7 +109,7 @@ type route struct {
 // proxy returns the address of a new proxy.
 func (w *Network) proxy(r route) string {
 	w.tb.Helper()
-	listener, err := net.Listen("tcp", FreeAddr(w.tb))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		w.tb.Fatal(err)
 	}
