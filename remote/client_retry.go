@@ -85,6 +85,7 @@ func isCallerError(err error) bool {
 // send calls try until the bucket answers, or r allows no more attempts.
 func (c *Client) send(ctx context.Context, r bucketRequest, try func(context.Context, *attempt) error) error {
 	var failure error
+	advanced := false
 	for failures := 0; ctx.Err() == nil; {
 		err := c.backoff.await(ctx, r.op.kind, failure != nil)
 		sent, a := err == nil, &attempt{began: time.Now()}
@@ -93,11 +94,13 @@ func (c *Client) send(ctx context.Context, r bucketRequest, try func(context.Con
 			if isAnswer(err) || isCallerError(err) {
 				return err
 			}
+			advanced = a.advanced
 		}
 		if ctx.Err() != nil {
 			break
 		}
-		if a.advanced {
+		// A read that was advancing waits for its turn, however many go to others.
+		if advanced {
 			failures = 0
 		}
 		failure = err

@@ -261,6 +261,35 @@ func TestReadNeverMixesVersions(t *testing.T) {
 	}
 }
 
+// tricklingBucket breaks every download after one byte.
+type tricklingBucket struct{ remote.Bucket }
+
+func (b tricklingBucket) Get(ctx context.Context, key string, pos, n int64) (io.ReadCloser, remote.Version, error) {
+	body, version, err := b.Bucket.Get(ctx, key, pos, n)
+	return io.NopCloser(io.MultiReader(io.LimitReader(body, 1), iotest.ErrReader(io.ErrUnexpectedEOF))), version, err
+}
+
+func TestReadsThatAdvanceOutwaitEachOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const content = "one byte for each request"
+		store := membucket.New()
+		store.Set("key", []byte(content))
+		client := remote.NewClient(tricklingBucket{store.Connect(func(membucket.Request) membucket.Fault {
+			return membucket.Fault{Delay: time.Millisecond} // every reader has begun before one fails
+		})}, remote.ClientOptions{})
+		var readers sync.WaitGroup
+		for range 20 {
+			readers.Go(func() {
+				data := make([]byte, len(content))
+				if _, err := client.ReadAt(t.Context(), "key", data, 0); string(data) != content {
+					t.Errorf("read %q: %v", data, err)
+				}
+			})
+		}
+		readers.Wait()
+	})
+}
+
 func TestDeleteAndListBelowAPrefix(t *testing.T) {
 	withClient(t, remote.ClientOptions{}, func(t *testing.T, r *clientRig) {
 		var keys []string
