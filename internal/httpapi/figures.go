@@ -72,14 +72,14 @@ func (c *call) ownFigures(ctx context.Context, in figuresRequest) ([]api.Partiti
 	return figures, nil
 }
 
-// load gives partitions maxLoadWait to become readable.
+// load gives partitions maxLoadWait to become readable, and a new leader that long to learn its high watermark.
 func load(ctx context.Context, logs []*tiering.Log) {
 	ctx, cancel := context.WithTimeout(ctx, maxLoadWait)
 	defer cancel()
 	var loads errgroup.Group
 	loads.SetLimit(maxParallelLoads)
 	for _, log := range logs {
-		if ctx.Err() == nil && !log.Status().Loaded {
+		if ctx.Err() == nil {
 			loads.Go(func() error {
 				_, err := log.Bounds(ctx)
 				return err
