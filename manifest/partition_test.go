@@ -195,7 +195,7 @@ func TestDamagedPageIsLocated(t *testing.T) {
 		p := r.claim(1)
 		segments := r.grow(p, 6)
 		key := p.View().tree.folder + p.View().doc.Pages[0].Name
-		r.flip(key, 40)
+		r.flip(key, -8) // in gzip's checksum: a flip in the stream can unpack to the same bytes
 		_, err := r.load().Find(r.Context(), 15)
 		r.wantError(err, ErrCorrupt, key, "tierlog verify --repair")
 		r.wantError(r.claim(2).Sweep(r.Context()), ErrCorrupt)

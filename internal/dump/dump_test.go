@@ -118,7 +118,11 @@ func TestEveryKindIsPrintedAndItsDamageShown(t *testing.T) {
 		}
 		unchecked := strings.HasSuffix(kind, "index") || kind == "text" // these formats have no checksum
 		data = slices.Clone(data)
-		data[min(len(data)-1, 95)] ^= 0x40
+		position := min(len(data)-1, 95)
+		if kind == "manifest-page" {
+			position = len(data) - 8 // in gzip's checksum: a flip in the stream can unpack to the same bytes
+		}
+		data[position] ^= 0x40
 		if plain, damaged := dump(t, name, data); !damaged && !unchecked {
 			t.Errorf("a flipped bit goes unnoticed:\n%s", plain)
 		}

@@ -219,7 +219,7 @@ func TestDamagedPageIsRebuilt(t *testing.T) {
 			n.ship()
 		}
 		page := n.stop().keys("/pages/")[0]
-		n.flipObject(page, 50)
+		n.flipObject(page, -8) // in gzip's checksum: a flip in the stream can unpack to the same bytes
 		n.repair(page, false)
 		n.twin().start().holds(end)
 	})
