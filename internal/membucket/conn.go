@@ -70,7 +70,7 @@ func call[T any](ctx context.Context, c *conn, r Request, apply func() (T, error
 		return none, err
 	}
 	fault := c.hook(r)
-	if err := pause.For(ctx, fault.Delay); err != nil {
+	if err := travel(ctx, fault.Delay); err != nil {
 		return none, err
 	}
 	return deliver(c.store, fault, apply)
@@ -102,6 +102,14 @@ func deliver[T any](s *Store, fault Fault, apply func() (T, error)) (T, error) {
 	}
 	var none T
 	return none, fault.Err
+}
+
+// travel waits out a request's delay. One that has none arrives even if its hook has ended ctx.
+func travel(ctx context.Context, delay time.Duration) error {
+	if delay <= 0 {
+		return nil
+	}
+	return pause.For(ctx, delay)
 }
 
 func readAll(body *io.SectionReader) ([]byte, error) {
@@ -168,7 +176,7 @@ func (c *conn) Delete(ctx context.Context, keys []string) error {
 		faults[i] = c.hook(Request{Op: Delete, Key: key})
 		delay = max(delay, faults[i].Delay)
 	}
-	if err := pause.For(ctx, delay); err != nil {
+	if err := travel(ctx, delay); err != nil {
 		return err
 	}
 	errs := make([]error, len(keys))
