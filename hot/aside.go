@@ -28,7 +28,7 @@ func (l *Log) setAsideFrom(base int64, at border) error {
 	return l.copyAside(l.stem(base)+logSuffix, at.pos, filepath.Base(l.stem(at.offset))+logSuffix)
 }
 
-// moveAside takes a closed segment's .log out of the directory. Unlike a copy, this needs no room.
+// moveAside takes a closed segment's .log out of the directory, without copying it.
 func (l *Log) moveAside(file vfs.Entry) error {
 	name, target := filepath.Join(l.dir, file.Name), l.asideName(file.Name)
 	if err := l.shared.FS.MkdirAll(l.asideDir); err != nil {
@@ -48,6 +48,9 @@ func (l *Log) asideName(label string) string {
 
 func (l *Log) reportAside(name string, pos, bytes int64, target string) {
 	l.shared.Logger.Warn("bytes set aside", "file", name, "position", pos, "bytes", bytes, "copy", target)
+	if l.shared.OnAside != nil {
+		l.shared.OnAside(bytes)
+	}
 }
 
 // copyAside durably copies a file, from pos on, to a new file whose name ends in label.

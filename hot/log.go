@@ -30,6 +30,8 @@ type Shared struct {
 	// OnSync and OnRoll observe each fsync and each roll. They may be nil.
 	OnSync func(time.Duration)
 	OnRoll func()
+	// OnAside is told the size of each file that is set aside, in recovery too. It may be nil.
+	OnAside func(bytes int64)
 
 	unsynced atomic.Int64
 	mappings index.Mappings
@@ -41,8 +43,8 @@ type Options struct {
 	// TopicID must match the id that the directory holds. Zero accepts any.
 	TopicID  [16]byte
 	Settings settings.Topic
-	// AsideDir is where unusable bytes go. It is made on demand, and defaults
-	// to a directory inside the log's.
+	// AsideDir is where unusable bytes go. It must be on the log's volume, is made
+	// on demand, and defaults to a directory inside the log's.
 	AsideDir string
 	// Rolled is called after each roll. It may be nil, and must not block.
 	Rolled func()

@@ -35,6 +35,10 @@ func (l *Log) Truncate(offset int64) error {
 	if err := l.writable(); err != nil || offset >= l.end.Load() {
 		return err
 	}
+	// Once the cut is saved, a failure would stop the log.
+	if err := l.shared.FS.MkdirAll(l.asideDir); err != nil {
+		return noSpace(err)
+	}
 	list := l.list()
 	i := holding(list, offset)
 	rest := remainder{kept: list[:max(i, 0)], end: offset, epochs: l.Epochs(), aside: true}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/tierlog/tierlog/internal/vfs/memfs"
@@ -45,6 +46,19 @@ func TestTruncateNeedsNoRoomForWholeSegments(t *testing.T) {
 		want = append(want, join(segment))
 	}
 	f.expectAside(want...)
+}
+
+func TestTruncateWithoutRoomForTheAsideDirectoryChangesNothing(t *testing.T) {
+	f := newFixture(t, testSettings())
+	batches := f.fill(25)
+	f.disk.FailWith(func(op memfs.Op, _ string) error {
+		if op == memfs.OpMkdir {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	refused(t, f.Truncate(10), ErrNoSpace)
+	f.expect(append(batches, f.fill(1)...))
 }
 
 func TestPowerLossDuringATruncationLosesNoBatch(t *testing.T) {

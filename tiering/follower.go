@@ -63,7 +63,6 @@ func (f *follower) Align(h replication.History) error {
 		if err = local.LowerLogStart(keep); err == nil {
 			err = local.Truncate(keep)
 		}
-		l.m.disk.aside.Add(b.Bytes - local.Bounds().Bytes)
 		l.exposed.Store(min(l.exposed.Load(), keep))
 	}
 	if err == nil && (restart || keep < b.Start || local.Bounds().End < h.Restart) {

@@ -130,6 +130,7 @@ func NewManager(o Options) (*Manager, error) {
 	m.shared = &hot.Shared{
 		FS: o.FS, Files: vfs.NewPool(o.FS, o.OpenFiles), Logger: o.Logger, Used: new(atomic.Int64),
 		MaxUnsynced: o.OpenFiles / 2, OnSync: o.Observer.Sync, OnRoll: o.Observer.Roll,
+		OnAside: func(bytes int64) { m.disk.aside.Add(bytes) },
 	}
 	var err error
 	m.cache, err = remote.NewCache(o.Client, remote.CacheOptions{

@@ -173,7 +173,6 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 		if err == nil {
 			err = local.Truncate(agreed)
 		}
-		l.m.disk.aside.Add(b.Bytes - local.Bounds().Bytes)
 	}
 	l.m.disk.setIdle(l.dir, 0)
 	// The guard evicts only from logs that serve, and this one may need the room to get there.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -101,6 +102,27 @@ func TestRestoreCountsDirectoriesThatAreNotOpenYet(t *testing.T) {
 			}
 			return nil
 		})
+		a.start().staysWithinTheLimit()
+		a.waitsForTheOperator()
+	})
+}
+
+func TestRestoreCountsWhatAResumedTruncationSetsAside(t *testing.T) {
+	inBubble(t, func(t *testing.T, a *machine) {
+		a.slowOn(diverge(a)["new"])
+		var interrupted atomic.Bool
+		a.fs.FailWith(func(op memfs.Op, name string) error {
+			if op == memfs.OpRename && strings.HasSuffix(name, ".log") {
+				interrupted.Store(true)
+				return errors.New("the process ends here")
+			}
+			return nil
+		})
+		a.start()
+		synctest.Wait()
+		if a.kill(); !interrupted.Load() {
+			t.Fatal("no segment was about to be set aside")
+		}
 		a.start().staysWithinTheLimit()
 		a.waitsForTheOperator()
 	})
