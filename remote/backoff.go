@@ -45,6 +45,7 @@ type backoffLane struct {
 	failures  int // in a row
 	err       error
 	failedAt  time.Time
+	advanced  bool          // the last failure was of a read that got further first
 	recovered chan struct{} // closed by the success that ends an outage; nil outside one
 
 	// First attempts and retries take turns separately, so that calls stuck on
@@ -95,17 +96,24 @@ func (b *backoff) takeTurn(kind requestKind, retry bool) (time.Duration, <-chan 
 }
 
 // failed records a failure and reports whether it begins an outage.
-func (b *backoff) failed(kind requestKind, err error) bool {
+func (b *backoff) failed(kind requestKind, err error, advanced bool) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	lane := &b.lanes[kind]
 	lane.failures++
-	lane.err, lane.failedAt = err, time.Now()
+	lane.err, lane.failedAt, lane.advanced = err, time.Now(), advanced
 	if lane.failures != outageFailures {
 		return false
 	}
 	lane.recovered = make(chan struct{})
 	return true
+}
+
+// advancing reports whether the bucket still delivers bytes between its failures.
+func (b *backoff) advancing(kind requestKind) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.lanes[kind].advanced
 }
 
 // succeeded records an answer and reports whether it ends an outage.

@@ -85,7 +85,6 @@ func isCallerError(err error) bool {
 // send calls try until the bucket answers, or r allows no more attempts.
 func (c *Client) send(ctx context.Context, r bucketRequest, try func(context.Context, *attempt) error) error {
 	var failure error
-	advanced := false
 	for failures := 0; ctx.Err() == nil; {
 		err := c.backoff.await(ctx, r.op.kind, failure != nil)
 		sent, a := err == nil, &attempt{began: time.Now()}
@@ -94,16 +93,17 @@ func (c *Client) send(ctx context.Context, r bucketRequest, try func(context.Con
 			if isAnswer(err) || isCallerError(err) {
 				return err
 			}
-			advanced = a.advanced
 		}
 		if ctx.Err() != nil {
 			break
 		}
-		// A read that was advancing waits for its turn, however many go to others.
-		if advanced {
+		failure = err
+		if !sent && c.backoff.advancing(r.op.kind) {
+			continue // a turn lost to a read that gets somewhere is no reason to give up
+		}
+		if a.advanced {
 			failures = 0
 		}
-		failure = err
 		failures++
 		refused := sent && (errors.Is(err, ErrDenied) || errors.Is(err, ErrMisconfigured))
 		if !r.persist && (refused || failures == fewAttempts) {
@@ -139,7 +139,7 @@ func (c *Client) sendOnce(ctx context.Context, r bucketRequest, a *attempt, try 
 			c.options.Logger.Info("the bucket is answering again", "request", r.op.name)
 		}
 	case ctx.Err() == nil && !isCallerError(err):
-		if c.backoff.failed(r.op.kind, err) {
+		if c.backoff.failed(r.op.kind, err, a.advanced) {
 			c.options.Logger.Warn("bucket requests are failing; backing off", "error", err)
 		}
 	}

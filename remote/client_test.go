@@ -271,23 +271,47 @@ func (b tricklingBucket) Get(ctx context.Context, key string, pos, n int64) (io.
 
 func TestReadsThatAdvanceOutwaitEachOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const content = "one byte for each request"
-		store := membucket.New()
-		store.Set("key", []byte(content))
-		client := remote.NewClient(tricklingBucket{store.Connect(func(membucket.Request) membucket.Fault {
-			return membucket.Fault{Delay: time.Millisecond} // every reader has begun before one fails
-		})}, remote.ClientOptions{})
-		var readers sync.WaitGroup
-		for range 20 {
-			readers.Go(func() {
-				data := make([]byte, len(content))
-				if _, err := client.ReadAt(t.Context(), "key", data, 0); string(data) != content {
-					t.Errorf("read %q: %v", data, err)
-				}
-			})
+		for _, err := range readTrickles(t, time.Now().Add(time.Hour)) {
+			expectErr(t, err, nil)
 		}
-		readers.Wait()
 	})
+}
+
+func TestReadsThatAdvancedGiveUpSoonInAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		outage := time.Now().Add(3 * time.Second)
+		for _, err := range readTrickles(t, outage) {
+			expectErr(t, err, errBucketDown)
+		}
+		if took := time.Since(outage); took > 4*time.Second {
+			t.Errorf("the last reader gave up after %v", took)
+		}
+	})
+}
+
+// readTrickles returns the results of many readers of a bucket that trickles until an outage.
+func readTrickles(t *testing.T, outage time.Time) []error {
+	const content = "one byte for each request"
+	store := membucket.New()
+	store.Set("key", []byte(content))
+	client := remote.NewClient(tricklingBucket{store.Connect(func(membucket.Request) membucket.Fault {
+		if time.Now().After(outage) {
+			return membucket.Fault{Err: errBucketDown}
+		}
+		return membucket.Fault{Delay: time.Millisecond}
+	})}, remote.ClientOptions{})
+	errs := make([]error, 50)
+	var readers sync.WaitGroup
+	for i := range errs {
+		readers.Go(func() {
+			data := make([]byte, len(content))
+			if _, errs[i] = client.ReadAt(t.Context(), "key", data, 0); errs[i] == nil && string(data) != content {
+				t.Errorf("read %q", data)
+			}
+		})
+	}
+	readers.Wait()
+	return errs
 }
 
 func TestDeleteAndListBelowAPrefix(t *testing.T) {
