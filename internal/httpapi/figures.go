@@ -86,7 +86,7 @@ func load(ctx context.Context, logs []*tiering.Log) {
 			})
 		}
 	}
-	_ = loads.Wait() // a failure shows in the partition's status
+	_ = loads.Wait() // a failure to load shows in the status; an unsettled leader reports the end that it knows
 }
 
 // describeTopics leaves out the settings.
