@@ -63,9 +63,16 @@ func TestClusterKeepsItsHistoryThroughFaults(t *testing.T) {
 	tr.load, tr.group = startLoad(clients, trialTopic, trialPartitions, trialInterval), startReadingGroup(clients, trialTopic)
 	tr.awaitRecovery()
 
-	// Each pass has every fault once. In later passes, a third are brief.
+	// Each pass has every fault once. In later passes, a third are brief. A slow
+	// machine needs more rounds to write enough for eviction to take part.
+	awaitsEviction := func() bool {
+		return *clusterRounds >= len(faults) && slices.Min(b.offsets(b.admin.ListLocalLogStartOffsets, trialTopic)) == 0
+	}
 	var order []int
-	for round := range *clusterRounds {
+	for round := 0; round < *clusterRounds || awaitsEviction(); round++ {
+		if round == *clusterRounds+2*len(faults) {
+			t.Fatalf("eviction took no part in %d rounds", round)
+		}
 		if len(order) == 0 {
 			order = rand.Perm(len(faults))
 		}
@@ -80,14 +87,6 @@ func TestClusterKeepsItsHistoryThroughFaults(t *testing.T) {
 		tr.awaitRecovery()
 		b.expectCommitted("bookmark", trialTopic, int64(round))
 	}
-
-	// The load goes on meanwhile, since how much it has written by now depends on the machine.
-	testbed.Eventually(t, func() error {
-		if starts := b.offsets(b.admin.ListLocalLogStartOffsets, trialTopic); slices.Min(starts) == 0 && *clusterRounds >= len(faults) {
-			return fmt.Errorf("eviction took no part: the local logs start at %v", starts)
-		}
-		return nil
-	})
 
 	h := history{acked: tr.load.stop()}
 	h.log = entriesOf(b.fetch(trialTopic))

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
@@ -221,7 +222,7 @@ func TestStatusPageOfACluster(t *testing.T) {
 	t.Parallel()
 	testbed.Program(t, "chromium")
 	// A session that ran out in a stall would move the controller and the leaders.
-	c := clustertest.Start(t, 3, func(o *cluster.Options) { o.Session = testbed.Patience })
+	c := clustertest.Start(t, 3, func(o *cluster.Options) { o.Session = 10 * time.Second })
 	_, err := c.Node(0).Engine().CreateTopic("orders", settings.Overrides{"partitions": "3"}, false)
 	mustSucceed(t, err)
 	c.AwaitInSync()
@@ -235,7 +236,7 @@ func TestStatusPageOfACluster(t *testing.T) {
 	tab.expectText("#members td:nth-child(5)", "1", "1", "1")
 	tab.expect(replicas+`.map((e) => e.textContent).sort()`, "leader 0 · 3 of 3 in sync|leader 1 · 3 of 3 in sync|leader 2 · 3 of 3 in sync")
 
-	c.Stop(0)
+	c.Kill(0)
 	tab.expectText("#problem", "Under-replicated: 3 partitions.")
 	tab.expectText("#members td:first-child", "1 · this node · controller", "2")
 	tab.expect(replicas+`.map((e) => e.className + e.textContent.split("·")[1])`, "bad 2 of 3 in sync|bad 2 of 3 in sync|bad 2 of 3 in sync")
