@@ -21,7 +21,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/tierlog/tierlog/internal/cluster/connqueue"
+	"github.com/tierlog/tierlog/internal/connqueue"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/tiering"

@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/auth"
+	"github.com/tierlog/tierlog/internal/connqueue"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/settings"
@@ -84,7 +85,7 @@ func (n *node) start() {
 
 func (n *node) listen() {
 	if n.piped {
-		n.listener = &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
+		n.listener = connqueue.New(&net.UnixAddr{Name: "pipe"})
 		return
 	}
 	var err error
@@ -156,28 +157,6 @@ func (n *node) awaitEviction(topic *engine.Topic, partition int32, end int64) {
 	eventually(n.t, "eviction", func() bool { return topic.Partitions[partition].Status().LocalStart >= end })
 }
 
-type pipeListener struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func (l *pipeListener) Accept() (net.Conn, error) {
-	select {
-	case c := <-l.conns:
-		return c, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *pipeListener) Close() error {
-	l.once.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *pipeListener) Addr() net.Addr { return &net.UnixAddr{Name: "pipe"} }
-
 // client speaks raw frames, at exactly the versions that it is told.
 type client struct {
 	net.Conn
@@ -188,15 +167,13 @@ type client struct {
 func (n *node) dial() *client {
 	n.t.Helper()
 	var socket net.Conn
-	if l, ok := n.listener.(*pipeListener); ok {
-		var served net.Conn
-		socket, served = net.Pipe()
-		l.conns <- served
+	var err error
+	if l, ok := n.listener.(*connqueue.Listener); ok {
+		socket, err = l.Dial(context.Background())
 	} else {
-		var err error
 		socket, err = net.Dial("tcp", n.addr())
-		check(n.t, err)
 	}
+	check(n.t, err)
 	n.t.Cleanup(func() { socket.Close() })
 	return &client{Conn: socket, t: n.t}
 }

@@ -6,7 +6,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/tierlog/tierlog/internal/cluster/connqueue"
+	"github.com/tierlog/tierlog/internal/connqueue"
 )
 
 // Network connects named listeners through pipes.
@@ -35,9 +35,5 @@ func (n *Network) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if l == nil {
 		return nil, fmt.Errorf("%s: connection refused", address)
 	}
-	near, far := net.Pipe()
-	if err := l.Offer(ctx, far); err != nil {
-		return nil, fmt.Errorf("%s: %w", address, err)
-	}
-	return near, nil
+	return l.Dial(ctx)
 }

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/internal/cluster"
-	"github.com/tierlog/tierlog/internal/cluster/connqueue"
 	"github.com/tierlog/tierlog/internal/cluster/memstore"
+	"github.com/tierlog/tierlog/internal/connqueue"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/vfs/memfs"

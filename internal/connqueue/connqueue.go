@@ -32,6 +32,15 @@ func (l *Listener) Offer(ctx context.Context, conn net.Conn) error {
 	}
 }
 
+// Dial offers one end of a new pipe, and returns the other.
+func (l *Listener) Dial(ctx context.Context) (net.Conn, error) {
+	near, far := net.Pipe()
+	if err := l.Offer(ctx, far); err != nil {
+		return nil, err
+	}
+	return near, nil
+}
+
 // Accept implements net.Listener.
 func (l *Listener) Accept() (net.Conn, error) {
 	select {
