@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/internal/vfs"
 	"github.com/tierlog/tierlog/record"
@@ -56,31 +57,38 @@ func TestDamageOnTheDiskIsMended(t *testing.T) {
 // TestDamageInTheBucketIsLocated flips a bit in each object, and restores from
 // the bucket alone. A read is right or names the object, and nothing is deleted.
 func TestDamageInTheBucketIsLocated(t *testing.T) {
-	var count int
-	inBubble(t, func(_ *testing.T, m *machine) { count = len(stocked(m).bucket.Keys()) })
-	for i := range count {
-		for _, position := range positions {
-			inBubble(t, func(t *testing.T, m *machine) {
-				keys := stocked(m).bucket.Keys()
-				m.flipObject(keys[i], position)
-				m = m.twin()
-				end, err := int64(0), m.tryStart(time.Minute)
+	inBubble(t, func(t *testing.T, m *machine) {
+		intact := stocked(m).bucket
+		for _, key := range intact.Keys() {
+			for _, position := range positions {
+				restored := m.twin()
+				restored.bucket = copyOf(intact)
+				restored.flipObject(key, position)
+				end, err := int64(0), restored.tryStart(time.Minute)
 				if err == nil {
-					end, err = m.tryRead("t", 0)
+					end, err = restored.tryRead("t", 0)
 				}
-				if err == nil && end == 8 {
-					return
+				if err != nil || end != 8 {
+					if err == nil || !strings.Contains(err.Error(), key) {
+						t.Fatalf("with %s damaged, a read ended at %d: %v", key, end, err)
+					}
+					time.Sleep(20 * time.Minute)
+					if restored.bucket.Bytes(key) == nil {
+						t.Errorf("%s was deleted", key)
+					}
 				}
-				if err == nil || !strings.Contains(err.Error(), keys[i]) {
-					t.Fatalf("with %s damaged, a read ended at %d: %v", keys[i], end, err)
-				}
-				time.Sleep(20 * time.Minute)
-				if !slices.Contains(m.bucket.Keys(), keys[i]) {
-					t.Errorf("%s was deleted", keys[i])
-				}
-			})
+				restored.kill()
+			}
 		}
+	})
+}
+
+func copyOf(bucket *membucket.Store) *membucket.Store {
+	c := membucket.New()
+	for _, key := range bucket.Keys() {
+		c.Set(key, bucket.Bytes(key))
 	}
+	return c
 }
 
 func TestDamageBeyondRepairIsReportedForItsRange(t *testing.T) {
