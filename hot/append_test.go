@@ -188,31 +188,35 @@ func TestEvictionsOutrunTheCheckpointOnAFullDisk(t *testing.T) {
 }
 
 func TestManyPartitionsShareFewDescriptors(t *testing.T) {
-	const partitions, descriptors = 300, 16
-	disk := &countingFS{FS: memfs.New(0)}
-	shared := newShared(disk, descriptors)
-	shared.MaxUnsynced = descriptors / 2
-	logs := make([]*fixture, partitions)
-	for i := range logs {
-		l, err := Open(fmt.Sprint("/data/many-", i), Options{Shared: shared, Settings: testSettings()})
-		check(t, err)
-		logs[i] = &fixture{Log: l, t: t}
-	}
-	for _, f := range logs {
-		batches := f.fill(12)
-		check(t, f.commit(nil))
-		f.expect(append(batches, f.fill(1)...))
-	}
-	if peak := disk.peak.Load(); peak > descriptors+2 {
-		t.Errorf("%d files were open at once", peak)
-	}
-	if used := shared.Used.Load(); used < partitions*1300 || used > partitions*1500 {
-		t.Errorf("%d bytes are in use", used)
-	}
-	for _, f := range logs {
-		check(t, errors.Join(f.Evict(10), f.Close()))
-	}
-	equal(t, "bytes in use", shared.Used.Load(), 0)
-	equal(t, "open files", disk.open.Load(), 0)
-	equal(t, "files closed before their fsync", disk.closedDirty.Load(), 0)
+	synctest.Test(t, func(t *testing.T) {
+		const partitions, descriptors = 300, 16
+		disk := &countingFS{FS: memfs.New(0)}
+		shared := newShared(disk, descriptors)
+		shared.MaxUnsynced = descriptors / 2
+		logs := make([]*fixture, partitions)
+		for i := range logs {
+			l, err := Open(fmt.Sprint("/data/many-", i), Options{Shared: shared, Settings: testSettings()})
+			check(t, err)
+			logs[i] = &fixture{Log: l, t: t}
+		}
+		for _, f := range logs {
+			batches := f.fill(12)
+			check(t, f.commit(nil))
+			f.expect(append(batches, f.fill(1)...))
+			// The writer and each flush under way may hold one file beyond the pool.
+			synctest.Wait()
+		}
+		if peak := disk.peak.Load(); peak > descriptors+2 {
+			t.Errorf("%d files were open at once", peak)
+		}
+		if used := shared.Used.Load(); used < partitions*1300 || used > partitions*1500 {
+			t.Errorf("%d bytes are in use", used)
+		}
+		for _, f := range logs {
+			check(t, errors.Join(f.Evict(10), f.Close()))
+		}
+		equal(t, "bytes in use", shared.Used.Load(), 0)
+		equal(t, "open files", disk.open.Load(), 0)
+		equal(t, "files closed before their fsync", disk.closedDirty.Load(), 0)
+	})
 }
