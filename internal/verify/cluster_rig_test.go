@@ -43,6 +43,7 @@ func withCluster(t *testing.T, overrides settings.Overrides, test func(*members)
 			succeed(t, err)
 		}
 		m.AwaitInSync()
+		synctest.Wait() // for the leaders' claims, as in node.fill
 		m.fill(11)
 		m.ship()
 		test(m)

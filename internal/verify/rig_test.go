@@ -127,8 +127,11 @@ func (n *node) topic() *engine.Topic {
 
 func numbered(offset int64) string { return fmt.Sprintf("%0200d", offset) }
 
+// fill first lets the log claim its manifest. Records from before that are shipped
+// at once, which would leave the tail with a copy of what segment objects hold.
 func (n *node) fill(count int) {
 	n.t.Helper()
+	synctest.Wait()
 	for range count {
 		b, err := n.topic().Partitions[0].Bounds(n.context())
 		succeed(n.t, err)
