@@ -214,8 +214,9 @@ func TestDamagedPageIsRebuilt(t *testing.T) {
 		n.options.CheckInterval = time.Hour // no merging
 		n.stocked(settings.Overrides{"segment.bytes": "64", "local.retention.bytes": "0", "durability": "page-cache"})
 		end := int64(11)
-		for ; len(n.keys("/pages/")) == 0; end += 20 {
-			n.fill(20)
+		// One segment at a time, so that no later commit has replaced the first page.
+		for ; len(n.keys("/pages/")) == 0; end++ {
+			n.fill(1)
 			n.ship()
 		}
 		page := n.stop().keys("/pages/")[0]
