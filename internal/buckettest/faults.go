@@ -255,14 +255,17 @@ func cancelledUpload(t *testing.T, r *rig) {
 }
 
 func brokenDownloads(t *testing.T, r *rig) {
+	// Only the injected stalls may time out. If a busy store's did too, the client
+	// would take that for an outage and give up. The slow download lasts longer.
+	const stallTimeout = 2 * time.Second
 	data := noise(100_000)
-	c := remote.NewClient(r.driver.open(t, r.config), remote.ClientOptions{StallTimeout: 300 * time.Millisecond})
+	c := remote.NewClient(r.driver.open(t, r.config), remote.ClientOptions{StallTimeout: stallTimeout})
 	var wg sync.WaitGroup
 	hooks := map[string]func(*http.Request) s3proxy.Fault{
 		"cut":     s3proxy.First(1000, isGet, s3proxy.Fault{CutAfter: 12_000}),
 		"silent":  s3proxy.First(2, isGet, s3proxy.Fault{Stall: true}),
 		"stalled": s3proxy.First(2, isGet, s3proxy.Fault{Stall: true, CutAfter: 30_000}),
-		"slow":    s3proxy.First(1000, isGet, s3proxy.Fault{BytesPerSecond: 200_000}),
+		"slow":    s3proxy.First(1000, isGet, s3proxy.Fault{BytesPerSecond: 40_000}),
 	}
 	r.proxy.Inject(func(request *http.Request) s3proxy.Fault { return hooks[filepath.Base(request.URL.Path)](request) })
 	for key := range hooks {
