@@ -1,10 +1,11 @@
 package s3proxy
 
 import (
+	"bufio"
 	"bytes"
-	"errors"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -13,6 +14,43 @@ import (
 	"testing/synctest"
 	"time"
 )
+
+// client keeps its connection until that breaks. An http.Transport also leaves
+// a sound one if its writing goroutine is 50 ms late.
+type client struct{ conn net.Conn }
+
+func (c *client) post(url, body string) (reply []byte, err error) {
+	request, err := http.NewRequest(http.MethodPost, url, strings.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	if c.conn == nil {
+		if c.conn, err = net.Dial("tcp", request.Host); err != nil {
+			return nil, err
+		}
+	}
+	defer func() {
+		if err != nil {
+			c.close()
+		}
+	}()
+	if err := request.Write(c.conn); err != nil {
+		return nil, err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(c.conn), request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	return io.ReadAll(response.Body)
+}
+
+func (c *client) close() {
+	if c.conn != nil {
+		c.conn.Close()
+		c.conn = nil
+	}
+}
 
 func TestForwardsCountsAndFails(t *testing.T) {
 	var applied atomic.Int32
@@ -27,6 +65,8 @@ func TestForwardsCountsAndFails(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer p.Close()
+	var sender client
+	defer sender.close()
 
 	echo := strings.TrimPrefix(p.URL, "http://") + "/b/a%20key?x=body"
 	for _, c := range []struct {
@@ -43,12 +83,7 @@ func TestForwardsCountsAndFails(t *testing.T) {
 		{Fault{Drop: true}, "", true, 0},
 	} {
 		p.Inject(First(1, Method(http.MethodPost), c.fault))
-		var got []byte
-		response, err := http.Post(p.URL+"/b/a%20key?x=", "", strings.NewReader("body"))
-		if err == nil {
-			got, err = io.ReadAll(response.Body)
-			err = errors.Join(err, response.Body.Close())
-		}
+		got, err := sender.post(p.URL+"/b/a%20key?x=", "body")
 		if n := applied.Swap(0); string(got) != c.want || (err != nil) != c.broken || n != c.applied {
 			t.Errorf("%+v: got %q and %v; the store saw %d requests", c.fault, got, err, n)
 		}
