@@ -1,9 +1,12 @@
 package httpapi
 
 import (
+	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/cluster"
@@ -27,6 +30,8 @@ func newCluster(t *testing.T, o Options, tweaks ...func(*cluster.Options)) *test
 	t.Helper()
 	t.Parallel()
 	c := &testCluster{Cluster: clustertest.Start(t, 3, func(o *cluster.Options) {
+		// The clock is real, and a stall must not end a running node's lease.
+		o.Session = time.Hour
 		for _, tweak := range tweaks {
 			tweak(o)
 		}
@@ -72,6 +77,20 @@ func (c *testCluster) create(topic, settings string, headers ...string) (leaders
 func (c *testCluster) other(node int32) *testNode { return c.nodes[(node+1)%3] }
 
 func (c *testCluster) kill(node int32) {
+	c.t.Helper()
 	c.peers[node].Close()
+	c.hang(node)
+}
+
+// hang ends a node but leaves its tunnels open. It stays a member for another second.
+func (c *testCluster) hang(node int32) {
+	c.t.Helper()
+	ctx, store := c.t.Context(), c.Etcd.Connect(nil)
+	entries, _, err := store.Load(ctx)
+	seat := slices.IndexFunc(entries, func(e cluster.Entry) bool { return e.Key == fmt.Sprint("members/", node) })
+	if seat < 0 {
+		c.t.Fatalf("node %d is no member: %v", node, err)
+	}
 	c.Kill(node)
+	time.AfterFunc(time.Second, func() { _ = store.Revoke(ctx, entries[seat].Lease) }) // it fails only once the test is over
 }

@@ -369,7 +369,7 @@ func TestStatusOutlastsASilentNode(t *testing.T) {
 	var reader sync.WaitGroup
 	reader.Go(func() { c.other(silent).do(readT, "").is(200) })
 	<-asked
-	c.Kill(silent)
+	c.hang(silent)
 	reader.Wait()
 }
 
