@@ -33,6 +33,9 @@ type placer struct {
 	waitingSince time.Time
 	// strangers are the records, as of then, of the nodes that are not members.
 	strangers map[int32]remote.Version
+	// foundAgain is when it may next try to found the cluster, and foundPause the wait that led there.
+	foundAgain time.Time
+	foundPause time.Duration
 	// settled is the last view that left nothing to do.
 	settled *view
 }
@@ -61,6 +64,7 @@ func (p *placer) step(v *view) error {
 	if v.founding == nil {
 		return p.found(v)
 	}
+	p.foundAgain, p.foundPause = time.Time{}, 0
 	// A partition is placed only after its topic was announced. So one whose
 	// topic is not in the announced catalog has been deleted.
 	before, topics := e.CatalogRevision(), e.Topics()
@@ -100,8 +104,14 @@ func (p *placer) step(v *view) error {
 
 // found starts the cluster's keys, once no other node can be running. One that
 // is, under another etcd or prefix, would find all its partitions taken.
+//
+// Each try spends a block of leader epochs for good. So the wait between tries
+// doubles while etcd refuses the write, or the view does not show it.
 func (p *placer) found(v *view) error {
 	n, e := p.n, p.n.engine
+	if time.Now().Before(p.foundAgain) {
+		return nil
+	}
 	strangers, err := e.HeldNodes(n.ctx)
 	if err != nil {
 		return err
@@ -119,9 +129,12 @@ func (p *placer) found(v *view) error {
 		return nil
 	}
 	first, err := e.ReserveEpochs()
-	if err == nil {
-		_, err = n.swap(n.ctx, Write{Key: foundingKey, Value: encode(founding{formatVersion, e.StoreID(), first})})
+	if err != nil {
+		return err
 	}
+	_, err = n.swap(n.ctx, Write{Key: foundingKey, Value: encode(founding{formatVersion, e.StoreID(), first})})
+	p.foundPause = max(2*p.foundPause, controlInterval)
+	p.foundAgain = time.Now().Add(p.foundPause)
 	return err
 }
 
