@@ -201,10 +201,10 @@ func TestManyPartitionsShareFewDescriptors(t *testing.T) {
 		}
 		for _, f := range logs {
 			batches := f.fill(12)
-			check(t, f.commit(nil))
-			f.expect(append(batches, f.fill(1)...))
-			// The writer and each flush under way may hold one file beyond the pool.
+			// The writer and the flush after a roll may each hold one file beyond the pool.
 			synctest.Wait()
+			check(t, f.commit(nil))
+			f.expect(append(batches, f.fill(1)...)) // left unsynced, as far as MaxUnsynced allows
 		}
 		if peak := disk.peak.Load(); peak > descriptors+2 {
 			t.Errorf("%d files were open at once", peak)
