@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/remote"
 	"github.com/tierlog/tierlog/tiering"
@@ -19,6 +20,8 @@ import (
 const (
 	// adoptPatience is how long an empty etcd waits for the nodes that the bucket knows.
 	adoptPatience = 30 * time.Second
+	// maxFoundingGap makes a store's leader epochs outlast ten weeks of failed tries.
+	maxFoundingGap = 5 * time.Minute
 	// Manifests of unplaced partitions are read so many at a time, and so many for one round of writes.
 	manifestsAtOnce   = 32
 	manifestsPerRound = 1024
@@ -33,9 +36,8 @@ type placer struct {
 	waitingSince time.Time
 	// strangers are the records, as of then, of the nodes that are not members.
 	strangers map[int32]remote.Version
-	// foundAgain is when it may next try to found the cluster, and foundPause the wait that led there.
-	foundAgain time.Time
-	foundPause time.Duration
+	// foundings spaces the tries since a view last had the founding key, controller or not.
+	foundings pause.Spacing
 	// settled is the last view that left nothing to do.
 	settled *view
 }
@@ -44,8 +46,11 @@ func (n *Node) place() {
 	p, warning := placer{n: n}, rate.Sometimes{Interval: warningRepeat}
 	for {
 		v, changed := n.mirror.view(), n.engine.Changed()
+		if v.founding != nil {
+			p.foundings = pause.Spacing{}
+		}
 		if !n.controls(v) {
-			p = placer{n: n}
+			p = placer{n: n, foundings: p.foundings}
 		} else if err := p.step(v); err != nil && n.engine.Err() == nil {
 			warning.Do(func() { n.logger.Warn("placing partitions failed and will be retried", "error", err) })
 			n.pause(controlInterval, nil, nil)
@@ -64,7 +69,6 @@ func (p *placer) step(v *view) error {
 	if v.founding == nil {
 		return p.found(v)
 	}
-	p.foundAgain, p.foundPause = time.Time{}, 0
 	// A partition is placed only after its topic was announced. So one whose
 	// topic is not in the announced catalog has been deleted.
 	before, topics := e.CatalogRevision(), e.Topics()
@@ -105,11 +109,10 @@ func (p *placer) step(v *view) error {
 // found starts the cluster's keys, once no other node can be running. One that
 // is, under another etcd or prefix, would find all its partitions taken.
 //
-// Each try spends a block of leader epochs for good. So the wait between tries
-// doubles while etcd refuses the write, or the view does not show it.
+// Even a try that fails may spend a block of leader epochs for good, so tries are spaced out.
 func (p *placer) found(v *view) error {
 	n, e := p.n, p.n.engine
-	if time.Now().Before(p.foundAgain) {
+	if !p.foundings.Due() {
 		return nil
 	}
 	strangers, err := e.HeldNodes(n.ctx)
@@ -129,12 +132,10 @@ func (p *placer) found(v *view) error {
 		return nil
 	}
 	first, err := e.ReserveEpochs()
-	if err != nil {
-		return err
+	if err == nil {
+		_, err = n.swap(n.ctx, Write{Key: foundingKey, Value: encode(founding{formatVersion, e.StoreID(), first})})
 	}
-	_, err = n.swap(n.ctx, Write{Key: foundingKey, Value: encode(founding{formatVersion, e.StoreID(), first})})
-	p.foundPause = max(2*p.foundPause, controlInterval)
-	p.foundAgain = time.Now().Add(p.foundPause)
+	p.foundings.Tried(maxFoundingGap)
 	return err
 }
 

@@ -1,4 +1,4 @@
-// Package pause is time.Sleep under a context.
+// Package pause sleeps under a context, and spaces out tries that have a cost.
 package pause
 
 import (
