@@ -251,6 +251,23 @@ func TestANodeWhoseTailWasSealedOpensAnother(t *testing.T) {
 	})
 }
 
+// Keys that are copied from one etcd to another lose their leases.
+func TestANodeTakesOverItsEntryThatHasNoLease(t *testing.T) {
+	inCluster(t, 1, nil, func(r *rig) {
+		store := r.Etcd.Connect(nil)
+		entries, _, err := store.Load(r.t.Context())
+		r.must(err)
+		seat := entries[slices.IndexFunc(entries, func(e cluster.Entry) bool { return e.Key == "members/0" })]
+		r.Stop(0)
+		made, err := store.Swap(r.t.Context(), cluster.Write{Key: seat.Key, Value: seat.Value})
+		if err != nil || !made[0] {
+			r.t.Fatalf("the entry was not copied: %v", err)
+		}
+		r.Start(0)
+		r.AwaitInSync()
+	})
+}
+
 func TestLosingEtcdAloneLosesNothing(t *testing.T) {
 	inCluster(t, 3, smallSegments, func(r *rig) {
 		r.append(30)

@@ -108,10 +108,10 @@ func (s *session) register(ctx context.Context, store manifest.TopicID, disk uin
 				n.workers.Go(n.watchStore)
 				n.workers.Go(s.keep)
 				return nil
-			case taken && m.Disk == disk: // its lock shows that the earlier run has ended
-				err = n.o.Store.Revoke(ctx, v.seats[m.Node].Lease)
-			case taken:
+			case taken && m.Disk != disk:
 				err = errIDInUse
+			case taken && v.seats[m.Node].Lease != 0: // the disk's lock shows that the earlier run has ended
+				err = n.o.Store.Revoke(ctx, v.seats[m.Node].Lease)
 			default:
 				err = s.renew(ctx, v)
 			}
