@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
+	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
@@ -96,6 +97,9 @@ type Log struct {
 	shippedAt int64
 	// commits belongs to the worker that is uploading, and counts its commits.
 	commits int
+	// So do refusal, why a damaged manifest failed the last commit, and the spacing of retries.
+	refusal error
+	retries pause.Spacing
 	// followedAt belongs to whoever is catching up: it is when the manifest was last read.
 	followedAt time.Time
 

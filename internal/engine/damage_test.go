@@ -138,6 +138,30 @@ func TestManifestThatWentBackIsNotBuiltOn(t *testing.T) {
 	})
 }
 
+func TestManifestThatWentBackUnderItsWriterCausesNoStormOfUploads(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.options.Logger = nil
+		m.start().create("t", tiny)
+		m.fill("t", 4)
+		time.Sleep(time.Second)
+		key := m.keys("manifest.json")[0]
+		old := m.bucket.Bytes(key)
+		m.fill("t", 3)
+		time.Sleep(time.Second)
+		latest, objects := m.bucket.Bytes(key), len(m.keys(".log.zst"))
+
+		m.bucket.Set(key, old)
+		m.fill("t", 3)
+		time.Sleep(10 * time.Minute)
+		if added := len(m.keys(".log.zst")) - objects; added < 2 || added > 10 {
+			t.Errorf("one segment was uploaded %d times", added)
+		}
+		m.bucket.Set(key, latest)
+		m.kill()
+		m.start().holds("t", 0, 10)
+	})
+}
+
 func TestDamagedSegmentIsSetAsideOnce(t *testing.T) {
 	inBubble(t, func(t *testing.T, m *machine) {
 		m.start().create("t", settings.Overrides{"segment.bytes": "4KiB"})
