@@ -14,6 +14,7 @@ import (
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/vfs/memfs"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/tiering"
 )
@@ -263,6 +264,11 @@ func TestANodeTakesOverItsEntryThatHasNoLease(t *testing.T) {
 		if err != nil || !made[0] {
 			r.t.Fatalf("the entry was not copied: %v", err)
 		}
+		r.adjust = func(o *cluster.Options) { o.Engine.FS = memfs.New(0) }
+		if err := r.Join(0); err == nil || !strings.Contains(err.Error(), `delete the key "members/0"`) {
+			r.t.Errorf("with another disk, the start gave %v", err)
+		}
+		r.adjust = nil
 		r.Start(0)
 		r.AwaitInSync()
 	})

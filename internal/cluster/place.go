@@ -20,7 +20,7 @@ import (
 const (
 	// adoptPatience is how long an empty etcd waits for the nodes that the bucket knows.
 	adoptPatience = 30 * time.Second
-	// maxFoundingGap makes a store's leader epochs outlast ten weeks of failed tries.
+	// maxFoundingGap makes a store's leader epochs outlast ten weeks of one process's tries.
 	maxFoundingGap = 5 * time.Minute
 	// Manifests of unplaced partitions are read so many at a time, and so many for one round of writes.
 	manifestsAtOnce   = 32

@@ -103,15 +103,18 @@ func (s *session) register(ctx context.Context, store manifest.TopicID, disk uin
 			if err := v.check(store); err != nil {
 				return err
 			}
+			seat := v.seats[s.self.Node]
 			switch m, taken := v.Members.Find(s.self.Node); {
 			case taken && m.Replica == s.self:
 				n.workers.Go(n.watchStore)
 				n.workers.Go(s.keep)
 				return nil
+			case taken && m.Disk != disk && seat.Lease == 0:
+				err = fmt.Errorf("%w; if it has ended, delete the key %q, which has no lease, from etcd", errIDInUse, seat.Key)
 			case taken && m.Disk != disk:
 				err = errIDInUse
-			case taken && v.seats[m.Node].Lease != 0: // the disk's lock shows that the earlier run has ended
-				err = n.o.Store.Revoke(ctx, v.seats[m.Node].Lease)
+			case taken && seat.Lease != 0: // the disk's lock shows that the earlier run has ended
+				err = n.o.Store.Revoke(ctx, seat.Lease)
 			default:
 				err = s.renew(ctx, v)
 			}
