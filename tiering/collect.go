@@ -39,7 +39,7 @@ func (l *Log) collect() error {
 		}
 	}
 	if l.sweepDue.Swap(false) {
-		if err := claimed.Sweep(l.ctx); err != nil {
+		if err := l.sweeping.try(func() error { return claimed.Sweep(l.ctx) }); err != nil {
 			l.sweepDue.Store(true)
 			return err
 		}

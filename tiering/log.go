@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
-	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/internal/replication"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/manifest"
@@ -97,9 +96,8 @@ type Log struct {
 	shippedAt int64
 	// commits belongs to the worker that is uploading, and counts its commits.
 	commits int
-	// So do refusal, why a damaged manifest failed the last commit, and the spacing of retries.
-	refusal error
-	retries pause.Spacing
+	// Each holdOff belongs to whoever is doing that work.
+	uploading, compacting, sweeping holdOff
 	// followedAt belongs to whoever is catching up: it is when the manifest was last read.
 	followedAt time.Time
 
@@ -223,6 +221,15 @@ func (l *Log) report(err error) {
 func needsOperator(err error) bool {
 	return slices.ContainsFunc([]error{hot.ErrFailed, hot.ErrFormat, manifest.ErrCorrupt, manifest.ErrFormat, manifest.ErrLost, ErrTailDamaged},
 		func(target error) bool { return errors.Is(err, target) })
+}
+
+// committed takes a commit as proof that the manifest no longer keeps records from the bucket.
+func (l *Log) committed() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if errors.Is(l.stuck, manifest.ErrCorrupt) {
+		l.stuck = nil
+	}
 }
 
 // view returns the manifest, or nil if the log is not attached to it yet.

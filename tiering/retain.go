@@ -182,10 +182,13 @@ func (l *Log) compact() error {
 	l.mu.Lock()
 	l.stopCompacting = cancel
 	l.mu.Unlock()
-	err := l.m.compactor.Run(ctx, claimed, *l.settings.Load(), l.local.Load().Bounds().Start)
-	if err != nil {
-		l.orphaned()
-	}
+	err := l.compacting.try(func() error {
+		err := l.m.compactor.Run(ctx, claimed, *l.settings.Load(), l.local.Load().Bounds().Start)
+		if err != nil {
+			l.orphaned()
+		}
+		return err
+	})
 	if ctx.Err() != nil {
 		return nil // the next run starts over under the new settings
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
-	"github.com/tierlog/tierlog/internal/pause"
 	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/remote"
@@ -23,9 +22,6 @@ const (
 	bytesPerCommit    = 32 << 20
 	// rawBacklogBytes is the backlog beyond which compression is skipped to catch up.
 	rawBacklogBytes = 256 << 20
-	// maxRefusalGap is the longest wait after a damaged manifest has failed a
-	// commit. Each retry leaves new objects, which stay until it is repaired.
-	maxRefusalGap = 24 * time.Hour
 )
 
 // uploadQueue holds the logs that may have rolled segments to upload. A log
@@ -74,7 +70,7 @@ func (m *Manager) upload() {
 			}
 			continue
 		}
-		err := l.uploadRolled()
+		err := l.uploading.try(l.uploadRolled)
 		l.report(err)
 		l.uploadQueued.Store(false)
 		if err != nil {
@@ -110,9 +106,6 @@ func (l *Log) uploadRolled() error {
 	if len(segments) == 0 {
 		return nil
 	}
-	if !l.retries.Due() {
-		return l.refusal
-	}
 	local, claimed := l.local.Load(), l.claimed.Load()
 	if segments[0].Base > claimed.View().End {
 		// What lay between expired before it was uploaded.
@@ -142,13 +135,9 @@ func (l *Log) uploadRolled() error {
 		return failure
 	}
 	if err := claimed.Append(objects, local.Epochs().Between(objects[0].Base, base)); err != nil {
-		if needsOperator(err) {
-			l.refusal = err
-			l.retries.Tried(maxRefusalGap)
-		}
 		return err
 	}
-	l.retries = pause.Spacing{}
+	l.committed()
 	l.tiered(local, claimed.View())
 	// A commit may make strays redundant, which is looked into ever more rarely.
 	if l.commits++; len(claimed.Strays()) > 0 && l.commits&(l.commits-1) == 0 {

@@ -3,6 +3,7 @@ package engine
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -156,9 +157,45 @@ func TestManifestThatWentBackUnderItsWriterCausesNoStormOfUploads(t *testing.T) 
 		if added := len(m.keys(".log.zst")) - objects; added < 2 || added > 10 {
 			t.Errorf("one segment was uploaded %d times", added)
 		}
+		time.Sleep(2 * time.Hour)
 		m.bucket.Set(key, latest)
-		m.kill()
-		m.start().holds("t", 0, 10)
+		time.Sleep(11 * time.Minute)
+		if b := m.bounds("t"); b.LocalStart != b.End { // the last segment has rolled on age
+			t.Errorf("with the manifest back, the disk still starts at %d", b.LocalStart)
+		}
+		m.fill("t", 1)
+		m.stop()
+		m.twin().start().holds("t", 0, 11)
+	})
+}
+
+func TestManifestThatWentBackUnderItsWriterCausesNoStormOfMerges(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.options.Logger = nil
+		m.start().create("t", settings.Overrides{"segment.bytes": "1MiB", "segment.ms": "1s"})
+		var old []byte
+		for i := range 9 {
+			m.fill("t", 1)
+			time.Sleep(2500 * time.Millisecond)
+			if i == 2 {
+				old = m.bucket.Bytes(m.keys("manifest.json")[0])
+			}
+		}
+		m.bucket.Set(m.keys("manifest.json")[0], old)
+		time.Sleep(time.Hour)
+
+		objects := len(m.keys(".log.zst"))
+		var sweeps atomic.Int32
+		m.fail(func(r membucket.Request) membucket.Fault {
+			if r.Op == membucket.List && strings.HasPrefix(r.Key, "topics/") && r.Key != "topics/" {
+				sweeps.Add(1)
+			}
+			return membucket.Fault{}
+		})
+		time.Sleep(time.Hour)
+		if merges := len(m.keys(".log.zst")) - objects; merges < 1 || merges > 7 || sweeps.Load() < 1 || sweeps.Load() > 7 {
+			t.Errorf("an hour had %d merges and %d sweeps", merges, sweeps.Load())
+		}
 	})
 }
 
