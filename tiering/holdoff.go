@@ -18,14 +18,16 @@ type holdOff struct {
 	retries pause.Spacing
 }
 
-// try runs work, or returns its last error if that is not due yet.
+// try runs work, unless it is not due yet. That error does not wrap the cause,
+// which may have been mended since.
 func (h *holdOff) try(work func() error) error {
-	if h.retries.Due() {
-		if h.err = work(); h.err == nil {
-			h.retries = pause.Spacing{}
-		} else if errors.Is(h.err, manifest.ErrCorrupt) {
-			h.retries.Tried(maxHoldOff)
-		}
+	if !h.retries.Due() {
+		return errors.New("held off after: " + h.err.Error())
+	}
+	if h.err = work(); h.err == nil {
+		h.retries = pause.Spacing{}
+	} else if errors.Is(h.err, manifest.ErrCorrupt) {
+		h.retries.Tried(maxHoldOff)
 	}
 	return h.err
 }

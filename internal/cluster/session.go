@@ -110,7 +110,7 @@ func (s *session) register(ctx context.Context, store manifest.TopicID, disk uin
 				n.workers.Go(s.keep)
 				return nil
 			case taken && m.Disk != disk && seat.Lease == 0:
-				err = fmt.Errorf("%w; if it has ended, delete the key %q, which has no lease, from etcd", errIDInUse, seat.Key)
+				err = fmt.Errorf("%w; if it has ended, delete the key %q under cluster.prefix in etcd, which has no lease", errIDInUse, seat.Key)
 			case taken && m.Disk != disk:
 				err = errIDInUse
 			case taken && seat.Lease != 0: // the disk's lock shows that the earlier run has ended
