@@ -116,13 +116,19 @@ func TestDamageBeyondRepairIsReportedForItsRange(t *testing.T) {
 	})
 }
 
+// earlyManifest starts the machine with four records, and returns the manifest that names their first segment.
+func (m *machine) earlyManifest() (key string, data []byte) {
+	m.t.Helper()
+	m.start().create("t", tiny)
+	m.fill("t", 4)
+	time.Sleep(time.Second)
+	key = m.keys("manifest.json")[0]
+	return key, m.bucket.Bytes(key)
+}
+
 func TestManifestThatWentBackIsNotBuiltOn(t *testing.T) {
 	inBubble(t, func(t *testing.T, m *machine) {
-		m.start().create("t", tiny)
-		m.fill("t", 4)
-		time.Sleep(time.Second)
-		key := m.keys("manifest.json")[0]
-		old := m.bucket.Bytes(key)
+		key, old := m.earlyManifest()
 		m.fill("t", 10)
 		time.Sleep(time.Second)
 		m.stop()
@@ -142,11 +148,7 @@ func TestManifestThatWentBackIsNotBuiltOn(t *testing.T) {
 func TestManifestThatWentBackUnderItsWriterCausesNoStormOfUploads(t *testing.T) {
 	inBubble(t, func(t *testing.T, m *machine) {
 		m.options.Logger = nil
-		m.start().create("t", tiny)
-		m.fill("t", 4)
-		time.Sleep(time.Second)
-		key := m.keys("manifest.json")[0]
-		old := m.bucket.Bytes(key)
+		key, old := m.earlyManifest()
 		m.fill("t", 3)
 		time.Sleep(time.Second)
 		latest, objects := m.bucket.Bytes(key), len(m.keys(".log.zst"))
