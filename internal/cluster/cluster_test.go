@@ -260,7 +260,7 @@ func TestANodeTakesOverItsEntryThatHasNoLease(t *testing.T) {
 		r.must(err)
 		seat := entries[slices.IndexFunc(entries, func(e cluster.Entry) bool { return e.Key == "members/0" })]
 		r.Stop(0)
-		made, err := store.Swap(r.t.Context(), cluster.Write{Key: seat.Key, Value: seat.Value})
+		made, err := store.Swap(r.t.Context(), cluster.Guard{}, cluster.Write{Key: seat.Key, Value: seat.Value})
 		if err != nil || !made[0] {
 			r.t.Fatalf("the entry was not copied: %v", err)
 		}

@@ -28,9 +28,9 @@ func (n *Node) controls(v *view) bool {
 
 // write makes what writes it can. Whoever calls it works them out again from
 // the next view, so a failure needs only a pause.
-func (n *Node) write(writes []Write) {
+func (n *Node) write(v *view, writes []Write) {
 	if len(writes) > 0 {
-		if _, err := n.swap(n.ctx, writes...); err != nil {
+		if _, err := n.swap(n.ctx, v, writes...); err != nil {
 			n.pause(retryPause, nil, nil)
 		}
 	}
@@ -63,7 +63,7 @@ func (n *Node) control() {
 					writes = append(writes, assignmentWrite(p, next))
 				}
 			}
-			n.write(writes)
+			n.write(v, writes)
 		}
 		if !n.pause(controlInterval, v.replaced, changed) {
 			return
@@ -74,6 +74,8 @@ func (n *Node) control() {
 // propose stores what the node's leaders make of their followers.
 func (n *Node) propose() {
 	for {
+		// The mirror's view may be of a later etcd than the leaders' assignments.
+		v := n.assigned.Load()
 		changed, members, interval := n.engine.Changed(), n.engine.Members(), proposeInterval
 		var writes []Write
 		for _, t := range n.engine.Topics() {
@@ -90,7 +92,7 @@ func (n *Node) propose() {
 				}
 			}
 		}
-		if n.write(writes); !n.pause(interval, changed, nil) {
+		if n.write(v, writes); !n.pause(interval, changed, nil) {
 			return
 		}
 	}
@@ -103,7 +105,7 @@ func (n *Node) shareCatalog() {
 		v, changed := n.mirror.view(), n.engine.Changed()
 		switch own := n.engine.CatalogRevision(); {
 		case own > v.CatalogRevision:
-			n.write([]Write{{Key: catalogKey, Value: encode(own), Version: v.catalogVersion}})
+			n.write(v, []Write{{Key: catalogKey, Value: encode(own), Version: v.catalogVersion}})
 		case own < v.CatalogRevision || n.controls(v) && time.Since(read) >= catalogInterval:
 			read = time.Now()
 			if err := n.engine.RefreshCatalog(n.ctx); err != nil && n.engine.Err() == nil {

@@ -33,11 +33,11 @@ type fullStore struct {
 	until time.Time
 }
 
-func (s fullStore) Swap(ctx context.Context, writes ...cluster.Write) ([]bool, error) {
+func (s fullStore) Swap(ctx context.Context, guard cluster.Guard, writes ...cluster.Write) ([]bool, error) {
 	if writes[0].Key == "cluster" && time.Now().Before(s.until) {
 		return nil, errors.New("database space exceeded")
 	}
-	return s.Store.Swap(ctx, writes...)
+	return s.Store.Swap(ctx, guard, writes...)
 }
 
 func (s fullStore) Renew(ctx context.Context, lease cluster.Lease) error {

@@ -5,7 +5,8 @@
 // each bring one thing in line with the latest: the roles of its logs, its
 // connections to leaders, the in-sync sets of what it leads and, on the oldest
 // member, the elections. Every write is conditional on the version that it was
-// worked out from, so no loop needs to be the only one, or up to date.
+// worked out from, and on the etcd that had it, so no loop needs to be the
+// only one, or up to date.
 package cluster
 
 import (
@@ -17,6 +18,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -62,6 +64,8 @@ type Node struct {
 	mirror  *mirror
 	session *session
 	tunnels *connqueue.Listener
+	// assigned is the last view that the engine has taken in full.
+	assigned atomic.Pointer[view]
 	// secret is what the node shows its peers. etcd holds only its hash.
 	secret [32]byte
 	// refusals spaces the warnings about peers.
@@ -75,10 +79,10 @@ type Node struct {
 // Join returns once the node serves. ctx bounds only that wait.
 func Join(ctx context.Context, o Options) (*Node, error) {
 	o.Session = cmp.Or(o.Session, defaultSession)
-	n := &Node{o: o, logger: cmp.Or(o.Engine.Logger, slog.New(slog.DiscardHandler)), mirror: newMirror(o.Store)}
+	n := &Node{o: o, logger: cmp.Or(o.Engine.Logger, slog.New(slog.DiscardHandler))}
 	n.refusals.Interval = warningRepeat
 	n.ctx, n.stop = context.WithCancel(context.Background())
-	n.session, n.tunnels = newSession(n), connqueue.New(o.Listener.Addr())
+	n.mirror, n.session, n.tunnels = newMirror(n.ctx, o.Store, o.NodeID), newSession(n), connqueue.New(o.Listener.Addr())
 	_, _ = rand.Read(n.secret[:]) // it never fails
 	o.Engine.Cluster, o.Engine.NodeID = engineSide{n}, o.NodeID
 	var err error
@@ -132,7 +136,11 @@ func (n *Node) assign(v *view) error {
 	if err := v.check(n.session.store); err != nil {
 		return err
 	}
-	return n.engine.Assign(v.View)
+	if err := n.engine.Assign(v.View); err != nil {
+		return err
+	}
+	n.assigned.Store(v)
+	return nil
 }
 
 // Change edits a partition's assignment, again if another write comes first. It
@@ -155,7 +163,7 @@ func (n *Node) Change(ctx context.Context, t *engine.Topic, partition int32,
 			return err
 		}
 		next.Version = old.Version
-		made, err := n.swap(ctx, assignmentWrite(p, next))
+		made, err := n.swap(ctx, v, assignmentWrite(p, next))
 		if err != nil {
 			return fmt.Errorf("%w: etcd: %w", tiering.ErrUnavailable, err)
 		}
@@ -169,10 +177,11 @@ func (n *Node) Change(ctx context.Context, t *engine.Topic, partition int32,
 	}
 }
 
-func (n *Node) swap(ctx context.Context, writes ...Write) ([]bool, error) {
+// swap makes writes that were worked out from v, or from later views.
+func (n *Node) swap(ctx context.Context, v *view, writes ...Write) ([]bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+time.Duration(len(writes))*time.Millisecond)
 	defer cancel()
-	return n.o.Store.Swap(ctx, writes...)
+	return n.o.Store.Swap(ctx, v.guard, writes...)
 }
 
 // awaitEngine returns once done does, which it asks after each change of the engine's topics.

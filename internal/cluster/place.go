@@ -94,7 +94,7 @@ func (p *placer) step(v *view) error {
 		highest = max(highest, a.Epoch)
 	}
 	err := p.readManifests(unplaced)
-	n.write(append(writes, p.placements(v, unplaced, policies)...))
+	n.write(v, append(writes, p.placements(v, unplaced, policies)...))
 	end := e.EpochEnd()
 	switch {
 	case err != nil || end == 0:
@@ -133,7 +133,7 @@ func (p *placer) found(v *view) error {
 	}
 	first, err := e.ReserveEpochs()
 	if err == nil {
-		_, err = n.swap(n.ctx, Write{Key: foundingKey, Value: encode(founding{formatVersion, e.StoreID(), first})})
+		_, err = n.swap(n.ctx, v, Write{Key: foundingKey, Value: encode(founding{formatVersion, e.StoreID(), first})})
 	}
 	p.foundings.Tried(maxFoundingGap)
 	return err

@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 	"time"
 
@@ -97,7 +96,7 @@ func (s *session) register(ctx context.Context, store manifest.TopicID, disk uin
 	s.store, s.self = store, replication.Replica{Node: n.o.NodeID, Disk: disk, Run: binary.BigEndian.Uint64(run[:])}
 	warning := rate.Sometimes{Interval: warningRepeat}
 	for {
-		err := n.mirror.load(ctx)
+		t, err := n.mirror.load(ctx)
 		if err == nil {
 			v := n.mirror.view()
 			if err := v.check(store); err != nil {
@@ -106,7 +105,7 @@ func (s *session) register(ctx context.Context, store manifest.TopicID, disk uin
 			seat := v.seats[s.self.Node]
 			switch m, taken := v.Members.Find(s.self.Node); {
 			case taken && m.Replica == s.self:
-				n.workers.Go(n.watchStore)
+				n.workers.Go(func() { n.watchStore(t) })
 				n.workers.Go(s.keep)
 				return nil
 			case taken && m.Disk != disk && seat.Lease == 0:
@@ -165,11 +164,13 @@ func (s *session) renew(ctx context.Context, v *view) (err error) {
 		err = store.Renew(ctx, s.lease)
 	}
 	if s.lease == 0 || errors.Is(err, ErrExpired) {
-		s.lease, err = store.Grant(ctx, s.n.o.Session)
+		if s.lease, err = store.Grant(ctx, s.n.o.Session); err == nil {
+			s.n.mirror.granted(s.n.ctx, s.lease)
+		}
 	}
 	seat, entry := v.seats[s.self.Node], s.entry()
 	if err == nil && (seat.Lease != s.lease || !bytes.Equal(seat.Value, entry)) {
-		_, err = store.Swap(ctx, Write{Key: membersPrefix + strconv.Itoa(int(s.self.Node)), Value: entry, Version: seat.Version, Lease: s.lease})
+		_, err = store.Swap(ctx, Guard{}, Write{Key: memberKey(s.self.Node), Value: entry, Version: seat.Version, Lease: s.lease})
 	}
 	switch {
 	case err != nil:

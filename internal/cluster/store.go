@@ -31,6 +31,17 @@ type Write struct {
 	Lease   Lease
 }
 
+// Guard holds while a key is on Lease and has been there since the revision
+// Created. The zero Guard always holds.
+//
+// Versions start over in an etcd that has been replaced, so a write that was
+// meant for the old one can meet its condition there. Leases do not repeat.
+type Guard struct {
+	Key     string
+	Lease   Lease
+	Created int64
+}
+
 // Store is what a cluster needs of etcd. Keys are relative to the cluster's
 // prefix. After an error a change may have been made, or may still be.
 type Store interface {
@@ -41,8 +52,9 @@ type Store interface {
 	// no longer vouch that it misses nothing.
 	Watch(ctx context.Context, after int64, apply func([]Entry)) error
 	// Swap makes any number of writes to distinct keys, each on its own
-	// condition, and reports which were made.
-	Swap(ctx context.Context, writes ...Write) ([]bool, error)
+	// condition, and reports which were made. It makes none while the guard does
+	// not hold, and fails with ErrExpired.
+	Swap(ctx context.Context, guard Guard, writes ...Write) ([]bool, error)
 
 	// Grant starts a lease, which expires unless it is renewed within ttl.
 	Grant(ctx context.Context, ttl time.Duration) (Lease, error)

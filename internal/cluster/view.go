@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/replication"
@@ -44,6 +42,8 @@ type view struct {
 	// seats are the members' entries, by id.
 	seats      map[int32]Entry
 	controller int32
+	// guard goes with every write that is worked out from the view.
+	guard Guard
 	// damage is why a key cannot be read.
 	damage error
 	// replaced is closed when there is a newer view.
@@ -90,6 +90,9 @@ func (v *view) with(entries []Entry) *view {
 
 // set takes one entry. It passes over keys that a later release may add.
 func (v *view) set(e Entry) (err error) {
+	if e.Key == v.guard.Key {
+		v.guard.Created = e.Created
+	}
 	if name, ok := strings.CutPrefix(e.Key, partitionsPrefix); ok {
 		return v.setAssignment(name, e)
 	}
@@ -151,6 +154,8 @@ func (v *view) setAssignment(name string, e Entry) error {
 	return nil
 }
 
+func memberKey(node int32) string { return membersPrefix + strconv.Itoa(int(node)) }
+
 func assignmentKey(p tiering.Partition) string {
 	return fmt.Sprintf("%s%s/%d", partitionsPrefix, p.Topic, p.Number)
 }
@@ -162,53 +167,4 @@ func assignmentWrite(p tiering.Partition, a replication.Assignment) Write {
 func encode[T replication.Assignment | replication.Member | founding | int64 | replication.History](v T) []byte {
 	data, _ := json.Marshal(v) // these types cannot fail
 	return data
-}
-
-// mirror keeps the latest view. Only one goroutine at a time loads or watches.
-type mirror struct {
-	store    Store
-	latest   atomic.Pointer[view]
-	failure  atomic.Pointer[error]
-	revision int64
-}
-
-func newMirror(store Store) *mirror {
-	m := &mirror{store: store}
-	m.latest.Store(emptyView())
-	return m
-}
-
-func (m *mirror) view() *view { return m.latest.Load() }
-
-func (m *mirror) publish(v *view) { close(m.latest.Swap(v).replaced) }
-
-func (m *mirror) health() error {
-	if failure := m.failure.Load(); failure != nil {
-		return *failure
-	}
-	return nil
-}
-
-func (m *mirror) load(ctx context.Context) error {
-	entries, revision, err := m.store.Load(ctx)
-	if err != nil {
-		return err
-	}
-	m.revision = revision
-	m.publish(emptyView().with(entries))
-	m.failure.Store(nil)
-	return nil
-}
-
-// watchStore keeps a mirror that has been loaded up to date. The last view stays while etcd is away.
-func (n *Node) watchStore() {
-	m := n.mirror
-	for {
-		err := m.store.Watch(n.ctx, m.revision, func(entries []Entry) { m.publish(m.view().with(entries)) })
-		for ; err != nil; err = m.load(n.ctx) {
-			if m.failure.Store(new(fmt.Errorf("etcd: %w", err))); !n.pause(retryPause, nil, nil) {
-				return
-			}
-		}
-	}
 }

@@ -45,7 +45,7 @@ func TestContract(t *testing.T) {
 	t.Parallel()
 	for kind, start := range map[string]func(*testing.T) subject{"memstore": inMemory, "etcd": onEtcd} {
 		for name, test := range map[string]func(*testing.T, subject){
-			"conditions": testConditions, "race": testRace, "large": testLarge, "watch": testWatch,
+			"conditions": testConditions, "guard": testGuard, "race": testRace, "large": testLarge, "watch": testWatch,
 			"leases": testLeases, "expiry": testExpiry, "compaction": testCompaction, "loss": testLoss,
 		} {
 			t.Run(kind+"/"+name, func(t *testing.T) {
@@ -60,7 +60,7 @@ func testConditions(t *testing.T, s subject) {
 	write(t, s)
 	write(t, s, put("changed", "1"), put("deleted", "1"), put("kept", "1"), put("taken", "1"))
 	_, first := load(t, s)
-	made, err := s.Swap(t.Context(),
+	made, err := s.Swap(t.Context(), cluster.Guard{},
 		cluster.Write{Key: "changed", Value: []byte("2"), Version: first},
 		put("taken", "2"),
 		cluster.Write{Key: "deleted", Version: first},
@@ -81,7 +81,7 @@ func testConditions(t *testing.T, s subject) {
 	}, got); diff != "" || second <= first {
 		t.Error(diff, first, second)
 	}
-	if _, err := s.Swap(t.Context(), put("twice", "1"), put("twice", "2")); err == nil {
+	if _, err := s.Swap(t.Context(), cluster.Guard{}, put("twice", "1"), put("twice", "2")); err == nil {
 		t.Error("a key was written twice in one swap")
 	}
 }
@@ -91,7 +91,7 @@ func testRace(t *testing.T, s subject) {
 	var racers sync.WaitGroup
 	for range 8 {
 		racers.Go(func() {
-			if made, err := s.Swap(t.Context(), put("k", "v")); err != nil {
+			if made, err := s.Swap(t.Context(), cluster.Guard{}, put("k", "v")); err != nil {
 				t.Error(err)
 			} else if made[0] {
 				winners.Add(1)
@@ -170,12 +170,48 @@ func testLeases(t *testing.T, s subject) {
 	if err := s.Renew(t.Context(), lease); !errors.Is(err, cluster.ErrExpired) {
 		t.Errorf("renewing it: %v", err)
 	}
-	if _, err := s.Swap(t.Context(), cluster.Write{Key: "late", Value: []byte("v"), Lease: lease}); !errors.Is(err, cluster.ErrExpired) {
+	if _, err := s.Swap(t.Context(), cluster.Guard{}, cluster.Write{Key: "late", Value: []byte("v"), Lease: lease}); !errors.Is(err, cluster.ErrExpired) {
 		t.Errorf("writing on it: %v", err)
 	}
 	if got, _ := load(t, s); len(got) != 1 || got["unleased"].Value == nil {
 		t.Errorf("got %+v", got)
 	}
+}
+
+func testGuard(t *testing.T, s subject) {
+	seat := func(lease cluster.Lease) cluster.Guard {
+		write(t, s, cluster.Write{Key: "member", Value: []byte("v"), Lease: lease})
+		got, _ := load(t, s)
+		return cluster.Guard{Key: "member", Lease: lease, Created: got["member"].Created}
+	}
+	grant := func() cluster.Lease {
+		lease, err := s.Grant(t.Context(), time.Minute)
+		check(t, err)
+		return lease
+	}
+	refuses := func(guard cluster.Guard) {
+		t.Helper()
+		_, err := s.Swap(t.Context(), guard, put("refused", "v"))
+		if got, _ := load(t, s); !errors.Is(err, cluster.ErrExpired) || got["refused"].Value != nil {
+			t.Fatalf("under %+v got %+v: %v", guard, got, err)
+		}
+	}
+	first := seat(grant())
+	made, err := s.Swap(t.Context(), first, cluster.Write{Key: "member", Version: first.Created}, cluster.Write{Key: "absent", Version: 1})
+	if err != nil || !slices.Equal(made, []bool{true, false}) {
+		t.Fatalf("made %v: %v", made, err)
+	}
+	refuses(first)
+	refuses(cluster.Guard{Key: "member", Lease: first.Lease})
+	seat(first.Lease)
+	refuses(first)
+
+	s.replace()
+	ready(t, s)
+	if again := seat(grant()); again.Created != first.Created {
+		t.Fatalf("the revisions did not repeat: %+v, then %+v", first, again)
+	}
+	refuses(first)
 }
 
 func testExpiry(t *testing.T, s subject) {

@@ -68,7 +68,7 @@ func put(key, value string) cluster.Write { return cluster.Write{Key: key, Value
 // write fails the test unless every write is made.
 func write(t *testing.T, store cluster.Store, writes ...cluster.Write) {
 	t.Helper()
-	made, err := store.Swap(t.Context(), writes...)
+	made, err := store.Swap(t.Context(), cluster.Guard{}, writes...)
 	if err != nil || len(made) != len(writes) || slices.Contains(made, false) {
 		t.Fatalf("made %v: %v", made, err)
 	}

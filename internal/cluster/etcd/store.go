@@ -127,7 +127,7 @@ func (s *Store) locate(ctx context.Context) (*member, int64, error) {
 
 // Swap packs the writes into as few transactions as etcd's limits allow. A write
 // on a lease that has expired fails with cluster.ErrExpired.
-func (s *Store) Swap(ctx context.Context, writes ...cluster.Write) ([]bool, error) {
+func (s *Store) Swap(ctx context.Context, guard cluster.Guard, writes ...cluster.Write) ([]bool, error) {
 	var txns [][]clientv3.Op
 	var bytes int
 	for _, w := range writes {
@@ -144,9 +144,12 @@ func (s *Store) Swap(ctx context.Context, writes ...cluster.Write) ([]bool, erro
 
 	made := make([]bool, 0, len(writes))
 	for _, ops := range txns {
-		reply, err := s.commit(ctx, ops)
+		reply, err := s.commit(ctx, guard, ops)
 		if err != nil {
 			return nil, expired(err)
+		}
+		if !reply.Succeeded {
+			return nil, cluster.ErrExpired
 		}
 		for _, r := range reply.Responses {
 			made = append(made, r.GetResponseTxn().GetSucceeded())
@@ -165,7 +168,14 @@ func conditional(key string, w cluster.Write) clientv3.Op {
 
 // commit sends a transaction only once, since a second try would report the
 // writes of the first as refused. So it looks for a live member beforehand.
-func (s *Store) commit(ctx context.Context, ops []clientv3.Op) (*clientv3.TxnResponse, error) {
+func (s *Store) commit(ctx context.Context, guard cluster.Guard, ops []clientv3.Op) (*clientv3.TxnResponse, error) {
+	var holds []clientv3.Cmp
+	if guard != (cluster.Guard{}) {
+		holds = []clientv3.Cmp{
+			clientv3.Compare(clientv3.LeaseValue(s.prefix+guard.Key), "=", int64(guard.Lease)),
+			clientv3.Compare(clientv3.CreateRevision(s.prefix+guard.Key), "=", guard.Created),
+		}
+	}
 	m, _, err := s.locate(ctx)
 	if err != nil {
 		return nil, err
@@ -173,7 +183,7 @@ func (s *Store) commit(ctx context.Context, ops []clientv3.Op) (*clientv3.TxnRes
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return send(ctx, m, func(ctx context.Context, c *clientv3.Client) (*clientv3.TxnResponse, error) {
-		return c.Txn(ctx).Then(ops...).Commit()
+		return c.Txn(ctx).If(holds...).Then(ops...).Commit()
 	})
 }
 

@@ -31,7 +31,7 @@ func TestPrefixesAreApart(t *testing.T) {
 	if got, _ := load(t, one); len(got) != 2 || w.next()[0].Key != "b" {
 		t.Errorf("got %+v", got)
 	}
-	if _, err := one.Swap(t.Context(), put("c", "v"), put("huge", strings.Repeat("v", maxTxnBytes))); !strings.Contains(fmt.Sprint(err), "the limit is") {
+	if _, err := one.Swap(t.Context(), cluster.Guard{}, put("c", "v"), put("huge", strings.Repeat("v", maxTxnBytes))); !strings.Contains(fmt.Sprint(err), "the limit is") {
 		t.Errorf("a value past the limit: %v", err)
 	}
 }
@@ -48,7 +48,7 @@ func TestLoadIsOfOneRevision(t *testing.T) {
 	go func() {
 		var err error
 		for i := 0; i < 200 && err == nil; i++ {
-			_, err = s.Swap(t.Context(), put(fmt.Sprint("z/", i), "v"))
+			_, err = s.Swap(t.Context(), cluster.Guard{}, put(fmt.Sprint("z/", i), "v"))
 		}
 		done <- err
 	}()

@@ -142,12 +142,12 @@ func (c *conn) Watch(ctx context.Context, after int64, apply func([]cluster.Entr
 	}
 }
 
-func (c *conn) Swap(ctx context.Context, writes ...cluster.Write) ([]bool, error) {
+func (c *conn) Swap(ctx context.Context, guard cluster.Guard, writes ...cluster.Write) ([]bool, error) {
 	writes = slices.Clone(writes)
 	for i := range writes {
 		writes[i].Value = bytes.Clone(writes[i].Value)
 	}
-	return call(ctx, c, Swap, func() ([]bool, error) { return c.server.swap(writes) })
+	return call(ctx, c, Swap, func() ([]bool, error) { return c.server.swap(guard, writes) })
 }
 
 func (c *conn) Grant(ctx context.Context, ttl time.Duration) (cluster.Lease, error) {

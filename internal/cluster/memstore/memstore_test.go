@@ -26,7 +26,7 @@ func count(t *testing.T, s *Server) int {
 
 func put(t *testing.T, s *Server, key string, lease cluster.Lease) {
 	t.Helper()
-	if made, err := s.Connect(nil).Swap(t.Context(), cluster.Write{Key: key, Value: []byte("v"), Lease: lease}); err != nil || !made[0] {
+	if made, err := s.Connect(nil).Swap(t.Context(), cluster.Guard{}, cluster.Write{Key: key, Value: []byte("v"), Lease: lease}); err != nil || !made[0] {
 		t.Fatal(made, err)
 	}
 }
@@ -43,7 +43,7 @@ func TestFailedWrites(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s := New()
 			defer s.Close()
-			_, err := s.Connect(func(string) Fault { return c.fault }).Swap(t.Context(), cluster.Write{Key: "k", Value: []byte("v")})
+			_, err := s.Connect(func(string) Fault { return c.fault }).Swap(t.Context(), cluster.Guard{}, cluster.Write{Key: "k", Value: []byte("v")})
 			now := count(t, s)
 			time.Sleep(time.Second)
 			if later := count(t, s); !errors.Is(err, errInjected) || now != c.now || later != c.later {

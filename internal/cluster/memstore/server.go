@@ -142,7 +142,10 @@ func clone(entries []cluster.Entry) []cluster.Entry {
 	return entries
 }
 
-func (s *Server) swap(writes []cluster.Write) ([]bool, error) {
+func (s *Server) swap(guard cluster.Guard, writes []cluster.Write) ([]bool, error) {
+	if e := s.keys[guard.Key]; e.Lease != guard.Lease || e.Created != guard.Created {
+		return nil, cluster.ErrExpired
+	}
 	made := make([]bool, len(writes))
 	seen := map[string]bool{}
 	var changes []cluster.Write
