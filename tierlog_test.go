@@ -118,3 +118,17 @@ func TestTopics(t *testing.T) {
 	_, err = node.Get(ctx, "t", []byte("k"))
 	is(t, err, tierlog.ErrUnknownTopic)
 }
+
+func TestTrimLeavesCommittedPositionsAlone(t *testing.T) {
+	node, ctx := openNode(t), t.Context()
+	positions, err := node.Append(ctx, "t", tierlog.Record{})
+	is(t, err, nil)
+	is(t, node.Commit(ctx, "reader", "t", positions...), nil)
+	if node.Trim(ctx, "__consumer_offsets", 0, 1) == nil {
+		t.Error("the topic of committed positions was trimmed")
+	}
+	from, err := node.Committed(ctx, "reader", "t", 0)
+	if is(t, err, nil); from != tierlog.After(positions[0]) {
+		t.Errorf("the reader goes on from %v, want after %v", from, positions[0])
+	}
+}

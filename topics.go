@@ -2,8 +2,10 @@ package tierlog
 
 import (
 	"context"
+	"fmt"
 	"maps"
 
+	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/tiering"
 )
@@ -99,6 +101,9 @@ func (n *Node) DeleteTopic(ctx context.Context, name string) error {
 // Trim deletes a partition's records below an offset. An offset that is negative
 // or beyond the end is ErrOutOfRange.
 func (n *Node) Trim(ctx context.Context, topic string, partition int32, offset int64) error {
+	if topic == engine.OffsetsTopic {
+		return fmt.Errorf("%q: %w", topic, engine.ErrInternalTopic)
+	}
 	log, err := n.log(topic, partition)
 	if err == nil {
 		_, err = log.Trim(ctx, offset)
