@@ -85,12 +85,14 @@ func (d *disks) unlock() error {
 	return errors.Join(errs...)
 }
 
-// keepBallast takes the ballast on, if there is room to spare.
+// keepBallast takes the ballast on wherever there is room to spare.
 func (d *disks) keepBallast(topics int) error {
 	ballastBytes := minBallastBytes + ballastBytesPerTopic*int64(topics)
 	for _, dir := range d.dirs {
-		if space, err := d.fs.Space(dir); err != nil || space.Free < 2*ballastBytes {
+		if space, err := d.fs.Space(dir); err != nil {
 			return err
+		} else if space.Free < 2*ballastBytes {
+			continue
 		}
 		f, err := d.fs.Open(filepath.Join(dir, ballastName), os.O_RDWR|os.O_CREATE)
 		if err != nil {

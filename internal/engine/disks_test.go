@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -215,4 +216,28 @@ func TestPowerLossAfterAKillDuringATopicsFirstOpen(t *testing.T) {
 			})
 		})
 	}
+}
+
+// oneFullVolume reports no room in one directory.
+type oneFullVolume struct {
+	vfs.FS
+	dir string
+}
+
+func (f oneFullVolume) Space(dir string) (vfs.Space, error) {
+	space, err := f.FS.Space(dir)
+	if dir == f.dir {
+		space.Free = 0
+	}
+	return space, err
+}
+
+func TestAFullVolumeLeavesTheOthersTheirBallast(t *testing.T) {
+	d, err := lockDisks(Options{FS: oneFullVolume{memfs.New(0), "/full"}, DataDirs: []string{"/full", "/roomy"}})
+	succeed(t, err)
+	succeed(t, d.keepBallast(0))
+	_, err = vfs.ReadFile(d.fs, "/roomy/ballast")
+	succeed(t, err)
+	_, err = vfs.ReadFile(d.fs, "/full/ballast")
+	failWith(t, err, fs.ErrNotExist)
 }
