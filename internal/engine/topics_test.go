@@ -11,6 +11,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/internal/vfs"
+	"github.com/tierlog/tierlog/manifest"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/tiering"
 )
@@ -150,5 +151,22 @@ func TestRefusedRecordWritesNothingAnywhere(t *testing.T) {
 		_, err := m.Append(t.Context(), topic, []Outgoing{{Partition: 0}, {Partition: 1, Record: record.Record{Value: make([]byte, 2<<20)}}}, true)
 		failWith(t, err, record.ErrTooLarge)
 		m.holds("t", 0, 0)
+	})
+}
+
+// A read replica or a member can have other defaults than the node that wrote a
+// catalog, and tries one that it refuses again and again.
+func TestACatalogThatIsRefusedOpensNoLog(t *testing.T) {
+	inBubble(t, func(t *testing.T, m *machine) {
+		m.options.TopicDefaults = settings.Overrides{"min.compaction.lag.ms": "2h"}
+		catalog := manifest.Catalog{Topics: []manifest.Topic{
+			{Name: "good", ID: manifest.NewTopicID(), Partitions: 1},
+			{Name: "clashing", ID: manifest.NewTopicID(), Partitions: 1, Settings: settings.Overrides{"max.compaction.lag.ms": "1h"}},
+		}}
+		err := m.start().apply(catalog, func(name string) (string, tiering.Origin) {
+			t.Errorf("%s is opened, and no topic will hold it", name)
+			return "", tiering.InBucket
+		})
+		failWith(t, err, settings.ErrInvalid)
 	})
 }

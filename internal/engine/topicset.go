@@ -126,8 +126,17 @@ func (e *Engine) apply(catalog manifest.Catalog, locate locator) error {
 		store: catalog.Store, revision: catalog.Revision, replaced: make(chan struct{}),
 		byName: map[string]*Topic{}, byID: map[manifest.TopicID]*Topic{},
 	}
+	// Settings are resolved before anything is opened or removed, so that a
+	// catalog which is refused can be tried again.
 	for _, entry := range catalog.Topics {
-		next.byID[entry.ID] = nil
+		t := old.byID[entry.ID]
+		if t == nil || len(t.Partitions) != int(entry.Partitions) || !maps.Equal(t.Overrides, entry.Settings) {
+			var err error
+			if t, err = e.describe(entry); err != nil {
+				return fmt.Errorf("topic %q: %w", entry.Name, err)
+			}
+		}
+		next.sorted, next.byID[t.ID] = append(next.sorted, t), t
 	}
 	// A deleted topic's directories go first: a new topic may have taken its name.
 	for _, t := range old.sorted {
@@ -139,12 +148,10 @@ func (e *Engine) apply(catalog manifest.Catalog, locate locator) error {
 		}
 	}
 	place := e.disks.placer(old.sorted)
-	for _, entry := range catalog.Topics {
-		t, err := e.openTopic(entry, old.byID[entry.ID], locate, place)
-		if err != nil {
-			return fmt.Errorf("topic %q: %w", entry.Name, err)
+	for _, t := range next.sorted {
+		if was := old.byID[t.ID]; t != was {
+			e.openTopic(t, was, locate, place)
 		}
-		next.sorted = append(next.sorted, t)
 	}
 	if e.member != nil {
 		next.view = e.member.view
@@ -159,22 +166,15 @@ func (e *Engine) apply(catalog manifest.Catalog, locate locator) error {
 	return nil
 }
 
-// openTopic returns the snapshot for a catalog entry, given the last one, if any.
-func (e *Engine) openTopic(entry manifest.Topic, old *Topic, locate locator, place func() string) (*Topic, error) {
-	if old != nil && len(old.Partitions) == int(entry.Partitions) && maps.Equal(old.Overrides, entry.Settings) {
-		return old, nil
-	}
-	t, err := e.describe(entry)
-	if err != nil {
-		return nil, err
-	}
+// openTopic gives a topic from describe its logs: those of its last snapshot, if any, and new ones.
+func (e *Engine) openTopic(t, old *Topic, locate locator, place func() string) {
 	if old != nil {
 		t.copyPartitions(old)
 	}
 	for _, log := range t.Partitions {
 		log.Configure(&t.Settings)
 	}
-	for n := int32(len(t.Partitions)); n < entry.Partitions; n++ {
+	for n := int32(len(t.Partitions)); n < t.Settings.Partitions; n++ {
 		dataDir, origin := locate(partitionName(t.Name, n))
 		if dataDir == "" && e.member == nil {
 			dataDir = place()
@@ -187,7 +187,6 @@ func (e *Engine) openTopic(entry manifest.Topic, old *Topic, locate locator, pla
 		}
 		t.Partitions = append(t.Partitions, e.manager.OpenLog(o))
 	}
-	return t, nil
 }
 
 func (t *Topic) copyPartitions(old *Topic) {
