@@ -39,7 +39,7 @@ remote:
 limits:
   memory: auto                  # 256MiB, or 3/4 of the cgroup's limit if that is less
   disk: auto                    # all under data_dirs, cache included: 10GiB, or 4/5 of a smaller volume
-  cache: auto                   # chunks read from the bucket: a tenth of the disk limit
+  cache: auto                   # chunks read from the bucket: a tenth of the disk limit, and at most 4/5
   connections: 1024             # for each listener
   in_flight_bytes: auto         # requests in memory, for each listener: an eighth of the memory limit
   request_bytes: 100MiB         # the largest Kafka request

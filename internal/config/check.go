@@ -60,8 +60,8 @@ func (l *loader) checkDirectories() {
 			l.fail(l.given("remote.url", "data_dirs"), "the bucket %s overlaps the data directory %s", bucket, dir)
 		}
 	}
-	if limits := l.config.Limits; limits.Disk != Auto && limits.Cache >= limits.Disk {
-		l.fail("limits.cache", "it is part of limits.disk, so it must be smaller")
+	if limits := l.config.Limits; limits.Disk != Auto && limits.Cache > limits.Disk/5*4 {
+		l.fail("limits.cache", "it is part of limits.disk, and may take at most 4/5 of it")
 	}
 }
 
