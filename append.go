@@ -13,7 +13,7 @@ import (
 type Record struct {
 	Key, Value []byte
 	Headers    []Header
-	// Time is kept to the millisecond. Append takes the zero Time for now.
+	// Time is kept to the millisecond. Append takes the zero Time, and Unix millisecond 0, for now.
 	Time time.Time
 	// Position is set on records that are read, and ignored by Append.
 	Position Position

@@ -46,6 +46,7 @@ type Options struct {
 	ReadOnly    bool          // remote.read_only
 
 	// MemoryBytes sizes the Node's buffers and caches; the Go runtime's limit is the program's to set.
+	// Its default is 256 MiB, whatever the cgroup's limit.
 	MemoryBytes int64 // limits.memory
 	DiskBytes   int64 // limits.disk
 	CacheBytes  int64 // limits.cache
