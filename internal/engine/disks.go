@@ -144,7 +144,7 @@ func (d *disks) scan(catalog manifest.Catalog) (map[string]string, error) {
 	wanted := map[string]manifest.TopicID{}
 	for _, t := range catalog.Topics {
 		for n := range t.Partitions {
-			wanted[partitionName(t.Name, n)] = t.ID
+			wanted[PartitionName(t.Name, n)] = t.ID
 		}
 	}
 	found := map[string]string{}

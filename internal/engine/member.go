@@ -198,7 +198,7 @@ func (e *Engine) epochs(ctx context.Context, t *Topic, n int32) (record.Epochs, 
 	}
 	a := t.Assignment(n)
 	if a.Leader == replication.NoNode {
-		return nil, fmt.Errorf("%s: %w: it has no leader", partitionName(t.Name, n), tiering.ErrUnavailable)
+		return nil, fmt.Errorf("%s: %w: it has no leader", PartitionName(t.Name, n), tiering.ErrUnavailable)
 	}
 	key := leaderEpoch{tiering.Partition{Topic: t.ID, Number: n}, a.Epoch}
 	if epochs, ok := e.member.epochs.Get(key); ok {
@@ -206,7 +206,7 @@ func (e *Engine) epochs(ctx context.Context, t *Topic, n int32) (record.Epochs, 
 	}
 	epochs, err := e.o.Cluster.Epochs(ctx, key.Partition, a.Leader, a.Epoch)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w: %w", partitionName(t.Name, n), tiering.ErrUnavailable, err)
+		return nil, fmt.Errorf("%s: %w: %w", PartitionName(t.Name, n), tiering.ErrUnavailable, err)
 	}
 	e.member.epochs.Add(key, epochs)
 	return epochs, nil

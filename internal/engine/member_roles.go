@@ -96,7 +96,7 @@ func (m *member) cast(topics []*Topic, place func() string) {
 func (m *member) clear(leftOver []part) error {
 	e, removed := m.e, false
 	for _, p := range leftOver {
-		dataDir, name := p.t.dataDirs[p.n], partitionName(p.t.Name, p.n)
+		dataDir, name := p.t.dataDirs[p.n], PartitionName(p.t.Name, p.n)
 		// Until the others are all in sync, an operator may have use for the copy.
 		keep := p.t.assignments[p.n].UnderReplicated()
 		if !keep {

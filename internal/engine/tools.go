@@ -59,9 +59,6 @@ func ShareLock(dataDir string) (io.Closer, error) {
 // AsideDir returns where a data directory keeps what cannot be used.
 func AsideDir(dataDir string) string { return filepath.Join(dataDir, asideDirName) }
 
-// PartitionName returns the name of a partition's directory.
-func PartitionName(topic string, n int32) string { return partitionName(topic, n) }
-
 // SplitPartitionName undoes PartitionName.
 func SplitPartitionName(name string) (topic string, n int32, ok bool) {
 	i := strings.LastIndexByte(name, '-')
@@ -69,5 +66,5 @@ func SplitPartitionName(name string) (topic string, n int32, ok bool) {
 	if i <= 0 || err != nil {
 		return "", 0, false
 	}
-	return name[:i], int32(number), partitionName(name[:i], int32(number)) == name
+	return name[:i], int32(number), PartitionName(name[:i], int32(number)) == name
 }

@@ -71,7 +71,8 @@ type topicSet struct {
 // leave the data directory to be chosen.
 type locator func(name string) (dataDir string, origin tiering.Origin)
 
-func partitionName(topic string, n int32) string { return fmt.Sprintf("%s-%d", topic, n) }
+// PartitionName returns the name of a partition's directory.
+func PartitionName(topic string, n int32) string { return fmt.Sprintf("%s-%d", topic, n) }
 
 // loadTopics opens the journal's topics. With outdated,
 // the directories are expected to need a restore.
@@ -175,7 +176,7 @@ func (e *Engine) openTopic(t, old *Topic, locate locator, place func() string) {
 		log.Configure(&t.Settings)
 	}
 	for n := int32(len(t.Partitions)); n < t.Settings.Partitions; n++ {
-		dataDir, origin := locate(partitionName(t.Name, n))
+		dataDir, origin := locate(PartitionName(t.Name, n))
 		if dataDir == "" && e.member == nil {
 			dataDir = place()
 		}
@@ -194,7 +195,7 @@ func (t *Topic) copyPartitions(old *Topic) {
 }
 
 func (t *Topic) logOptions(n int32, origin tiering.Origin) tiering.LogOptions {
-	name := partitionName(t.Name, n)
+	name := PartitionName(t.Name, n)
 	return tiering.LogOptions{
 		Partition: tiering.Partition{Topic: t.ID, Number: n}, Name: name, Origin: origin, Settings: &t.Settings,
 		Dir: filepath.Join(t.dataDirs[n], name), AsideDir: filepath.Join(t.dataDirs[n], asideDirName, name),
@@ -218,7 +219,7 @@ func (e *Engine) removeTopic(t *Topic) error {
 	var errs []error
 	for n, dataDir := range t.dataDirs {
 		if dataDir != "" {
-			name := partitionName(t.Name, int32(n))
+			name := PartitionName(t.Name, int32(n))
 			errs = append(errs, e.disks.discard(dataDir, name), e.manager.CountIdle(filepath.Join(dataDir, name)))
 		}
 	}
