@@ -180,6 +180,11 @@ func (sc *scanner) resume(at border) (border, error) {
 // bad stretch it yields a *DamageError and goes on; any other error is the last.
 func (v *view) batches(r region) iter.Seq2[record.Batch, error] {
 	return func(yield func(record.Batch, error) bool) {
+		// During a cut, the name of the new, empty segment is missing or is still
+		// another's. A descriptor opened now would be kept, and written through later.
+		if r.from.pos >= r.to.pos {
+			return
+		}
 		f, err := v.segment.file.Acquire()
 		if err != nil {
 			yield(nil, err)

@@ -102,3 +102,21 @@ func losePowerInATruncation(t *testing.T, n int, seed uint64) bool {
 	}
 	return true
 }
+
+// Until a cut is on disk, the name of the new, empty segment can still be that of a file which is to go.
+func TestVerifyDuringTruncateLosesNoLaterWrite(t *testing.T) {
+	f := newFixture(t, testSettings())
+	kept := f.fill(25)[:20]
+	f.disk.FailWith(func(op memfs.Op, _ string) error {
+		if op == memfs.OpList {
+			_, err := f.Verify()
+			return err
+		}
+		return nil
+	})
+	check(t, f.Truncate(20))
+	f.disk.FailWith(nil)
+	kept = append(kept, f.fill(1)...)
+	f.reopen()
+	f.expect(kept)
+}
