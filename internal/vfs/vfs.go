@@ -52,8 +52,8 @@ type File interface {
 	Sync() error
 	Truncate(size int64) error
 	Size() (int64, error)
-	// Allocate grows the file to at least size with real blocks, so that
-	// writing to a mapping of them cannot fault on a full volume.
+	// Allocate grows the file to at least size with real blocks, which no
+	// other file can take until this one is cut or removed.
 	Allocate(size int64) error
 	// Map maps the first size bytes. The mapping outlives Close.
 	Map(size int, writable bool) (Mapping, error)
