@@ -95,7 +95,8 @@ func (r *read) plan(ctx context.Context, c *call) (err error) {
 	if r.floating = from.Anchor != api.AtOffset; !reached {
 		r.notBefore = from.N
 	}
-	if r.floating && reached && c.engine.Clustered() {
+	// Asking again for the start skips nothing, but the end will have moved on.
+	if r.out.events && r.floating && reached && from.Anchor != api.AtStart {
 		epoch, err := r.log.EpochAt(ctx, r.next-1)
 		if err != nil {
 			return err

@@ -150,6 +150,18 @@ func TestServerSentEventsResume(t *testing.T) {
 	n.do(readT, "", events, "Last-Event-ID: 1:3").is(409)
 }
 
+func TestEventsFromTheEndResumeBeforeTheirFirstRecord(t *testing.T) {
+	n := newNode(t, Options{})
+	n.post("t", "old")
+	first, _, _ := strings.Cut(n.do(readT+"?from=end&wait=0", "", asEvents).is(200).text, "\n")
+	id, ok := strings.CutPrefix(first, "id: ")
+	if !ok {
+		t.Fatalf("the stream begins with %q, so an EventSource would ask for the end anew", first)
+	}
+	n.post("t", "meanwhile")
+	n.do(readT+"?from=end&wait=0", "", asEvents, "Last-Event-ID: "+id).is(200, `"value":"meanwhile"`)
+}
+
 func TestKeys(t *testing.T) {
 	n := newNode(t, Options{}, declare("t", settings.Overrides{"partitions": "3"}))
 	for _, key := range []string{"plain", "a/b", "/", "a b+c?#%", "\xff\x00", ""} {
