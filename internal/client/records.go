@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/pause"
@@ -110,7 +112,10 @@ func (s *session) stream(ctx context.Context) error {
 	}
 	defer response.Body.Close()
 	// "end" and "-1h" must mean on the next connection what they meant on this one.
-	s.query.Set("from", response.Header.Get(api.HeaderFrom))
+	// A fixed time does so as it is, and may have no offset yet.
+	if !isFixedTime(s.query.Get("from")) {
+		s.query.Set("from", response.Header.Get(api.HeaderFrom))
+	}
 	if to := response.Header.Get(api.HeaderTo); to != "" {
 		s.query.Set("to", to)
 	}
@@ -133,6 +138,11 @@ func (s *session) stream(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func isFixedTime(position string) bool {
+	p, err := api.ParsePosition(position, time.Time{})
+	return err == nil && p.Anchor == api.AtTime && !strings.HasPrefix(position, "-")
 }
 
 func (s *session) visit(line []byte) error {

@@ -1,0 +1,43 @@
+package client
+
+import (
+	"errors"
+	"net/http"
+	"testing"
+	"testing/synctest"
+
+	"github.com/tierlog/tierlog/internal/api"
+)
+
+type quietVisitor struct{}
+
+func (quietVisitor) Record(api.Record) error { return errors.New("there are no records") }
+func (quietVisitor) Idle() error             { return nil }
+func (quietVisitor) Interrupted(error)       {}
+
+func TestWhereAReadResumesBeforeItsFirstRecord(t *testing.T) {
+	for from, want := range map[string]string{
+		"end":                  "7",
+		"-1h":                  "7",
+		"2200-01-01":           "2200-01-01",
+		"2200-01-01T00:00:00Z": "2200-01-01T00:00:00Z",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			asked := make(chan string, 2)
+			c, disconnect := InProcess(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				w.Header().Set(api.HeaderFrom, "7")
+				if asked <- r.URL.Query().Get("from"); len(asked) == 1 {
+					_ = http.NewResponseController(w).Flush() // if it fails, so does the test
+					panic(http.ErrAbortHandler)
+				}
+			}))
+			defer disconnect()
+			if err := c.Read(t.Context(), Read{Topic: "t", From: from, Follow: true}, quietVisitor{}); err != nil {
+				t.Fatal(err)
+			}
+			if first, second := <-asked, <-asked; first != from || second != want {
+				t.Errorf("asked for %s and then %s, want %s and then %s", first, second, from, want)
+			}
+		})
+	}
+}
