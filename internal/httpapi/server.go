@@ -68,7 +68,7 @@ type Server struct {
 	started time.Time
 	backend atomic.Pointer[backend]
 
-	// stopping ends the reads that would otherwise outlast a stop.
+	// stopping ends the reads and flushes that would otherwise outlast a stop.
 	stopping context.Context
 	stop     context.CancelFunc
 
@@ -123,8 +123,8 @@ func (s *Server) Ready(e *engine.Engine, groups *group.Coordinator, cluster Clus
 	s.backend.Store(&backend{e, groups, cluster, tunnels})
 }
 
-// Stop refuses new requests to the API and ends the reads in progress. Other
-// requests run to their end; http.Server.Shutdown waits for them.
+// Stop refuses new requests to the API and ends the reads and flushes in progress.
+// Other requests run to their end; http.Server.Shutdown waits for them.
 func (s *Server) Stop() { s.stop() }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
