@@ -89,8 +89,11 @@ func expectNothing(ctx context.Context, c *remote.Client, prefix, missing string
 	if err != nil || len(objects) == 0 {
 		return err
 	}
-	if _, _, err := c.Read(ctx, missing); err == nil {
+	switch _, _, err := c.Read(ctx, missing); {
+	case err == nil:
 		return fmt.Errorf("%s has just been created by another process: %w", missing, remote.ErrConflict)
+	case !errors.Is(err, remote.ErrNotFound):
+		return err
 	}
 	return fmt.Errorf("%s is missing, but %s exists; run tierlog verify --repair: %w", missing, objects[0].Key, ErrLost)
 }
