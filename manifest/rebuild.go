@@ -142,7 +142,8 @@ func findCandidates(ctx context.Context, o Options, deletions []deletion) ([]*ca
 // for the gaps between them and up to the end of the previous manifest.
 func (d *draft) assemble(ctx context.Context, chosen []*candidate, previous partitionDocument) (gaps []remote.Range, err error) {
 	var segments []remote.Segment
-	bridge := func(end, appended int64) error {
+	// A search by time passes over a gap unless it asks for at most maxTimestamp.
+	bridge := func(end, appended, maxTimestamp int64) error {
 		if end <= d.End {
 			return nil
 		}
@@ -150,12 +151,17 @@ func (d *draft) assemble(ctx context.Context, chosen []*candidate, previous part
 		name := segmentName{gap.Base, d.Epoch, d.Claims<<serialBits + int64(len(gaps)), d.LogStart}.unique()
 		w := remote.NewSegmentWriter(ctx, d.options.Client, d.tree.folder+name, remote.WriterOptions{Base: gap.Base})
 		w.AddDamage(gap.Base, gap.End)
-		s, err := w.Finish(remote.Trailer{End: gap.End, FirstAppend: appended, LastAppend: appended})
+		s, err := w.Finish(remote.Trailer{End: gap.End, FirstAppend: appended, LastAppend: appended, MaxTimestamp: maxTimestamp})
 		segments, gaps = append(segments, s), append(gaps, gap)
 		return err
 	}
 	for _, c := range chosen {
-		if err := bridge(c.Base, c.FirstAppend); err != nil {
+		// Lost records are taken to be no newer than those that follow them.
+		maxTimestamp := c.FirstAppend
+		if c.Records > 0 {
+			maxTimestamp = min(maxTimestamp, c.MaxTimestamp)
+		}
+		if err := bridge(c.Base, c.FirstAppend, maxTimestamp); err != nil {
 			return nil, err
 		}
 		if c.placeholder() {
@@ -164,7 +170,7 @@ func (d *draft) assemble(ctx context.Context, chosen []*candidate, previous part
 		segments, d.End = append(segments, c.Segment), c.End
 		d.Epochs = d.Epochs.Extend(c.epochs)
 	}
-	if err := bridge(previous.End, time.Now().UnixMilli()); err != nil {
+	if err := bridge(previous.End, time.Now().UnixMilli(), previous.total().MaxTimestamp); err != nil {
 		return nil, err
 	}
 	if previous.End > d.End {

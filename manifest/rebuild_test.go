@@ -121,6 +121,37 @@ func TestRebuildReportsGaps(t *testing.T) {
 	})
 }
 
+func TestSearchByTimeMeetsAGap(t *testing.T) {
+	withRig(t, func(r *partitionRig) {
+		p := r.claim(1)
+		var segments []remote.Segment
+		for offset := range int64(4) {
+			at := 1000 * (offset + 1)
+			b, err := record.Build(record.None, []record.Record{{Timestamp: at}})
+			r.must(err)
+			b.Place(offset, 1)
+			key, done := p.NewKey(offset)
+			w := remote.NewSegmentWriter(r.Context(), p.options.Client, key, remote.WriterOptions{Base: offset})
+			r.must(w.Add(b))
+			s, err := w.Finish(remote.Trailer{End: offset + 1, FirstAppend: at - 1, LastAppend: at - 1})
+			r.must(err)
+			r.must(p.Append([]remote.Segment{s}, record.Epochs{{Epoch: 1}}))
+			done()
+			segments = append(segments, s)
+		}
+		r.store.Remove(segments[1].Key)
+		r.store.Remove(segments[3].Key)
+
+		v := r.rebuild(2).View
+		for i, s := range segments {
+			got := r.all(v.Since(r.Context(), s.MaxTimestamp, 0))
+			if lost := i%2 == 1; len(got) == 0 || got[0].Base != s.Base || got[0].Damaged != lost {
+				r.Errorf("the search for the time of offset %d begins with %+v", s.Base, got[:min(len(got), 1)])
+			}
+		}
+	})
+}
+
 func TestRebuildSharedLeavesOutWhatTheTailsHavePassed(t *testing.T) {
 	withRig(t, func(r *partitionRig) {
 		p := r.claim(1)
