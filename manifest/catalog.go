@@ -29,7 +29,7 @@ type Topic struct {
 	Name       string  `json:"name"`
 	ID         TopicID `json:"id"`
 	Partitions int32   `json:"partitions"`
-	// Settings are those that differ from the node's defaults.
+	// Settings are those given for the topic. The others are the node's defaults.
 	Settings map[string]string `json:"settings,omitempty"`
 }
 

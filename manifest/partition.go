@@ -44,7 +44,8 @@ type Options struct {
 //
 // Changes that are made at the same time share a commit. Each returns once its
 // outcome is known: an error means that it did not happen, unless the writer's
-// life has ended, after which nothing more is committed.
+// life has ended or it is superseded. Then the change may have landed, and
+// nothing more is committed.
 type Partition struct {
 	life    context.Context
 	options Options

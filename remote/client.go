@@ -52,7 +52,7 @@ func NewClient(b Bucket, o ClientOptions) *Client {
 }
 
 // Sub returns a client whose keys are relative to the folder prefix. It shares
-// c's back-off, health and probe result.
+// c's back-off and health.
 func (c *Client) Sub(prefix string) *Client {
 	sub := *c
 	if prefix = strings.Trim(prefix, "/"); prefix != "" {

@@ -1,5 +1,5 @@
-// Package remote is the cold tier: the object store, and the segment objects
-// kept in it.
+// Package remote is the remote tier: the bucket, and the segment objects kept
+// in it.
 //
 // A [Bucket] is a driver. It makes one attempt at each request and holds no
 // policy. The sub-packages dir, awss3 and minios3 provide one each, so that a
