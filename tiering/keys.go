@@ -82,8 +82,9 @@ func (l *Log) walkKey(ctx context.Context, local *hot.Log, key []byte, from, to 
 		if err != nil {
 			return err
 		}
-		if from < view.LogStart {
-			return l.outOfRange(from, l.bounds(local))
+		// The manifest may be behind the log start, or on a read replica ahead of it.
+		if b := l.bounds(local); from < max(b.Start, view.LogStart) {
+			return l.outOfRange(from, b)
 		}
 		for c, err := range l.candidates(ctx, local, view.Segments(ctx, from), key, offsets{from, tiered}) {
 			if err != nil {
