@@ -106,6 +106,8 @@ type Log struct {
 	// cold has the offsets for which Poll has started a read: nil while it
 	// runs, then its error until that is reported.
 	cold map[int64]error
+	// damaged has the ends of the segments that mend has left for eviction to set aside.
+	damaged []int64
 	// stopCompacting ends a compaction that is running under the current settings.
 	stopCompacting context.CancelFunc
 	failure        error

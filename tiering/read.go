@@ -133,6 +133,11 @@ func (l *Log) mend(ctx context.Context, offset int64, damage error) error {
 		defer cancel()
 		if err = l.waitFor(patient, func() bool { return l.view().End >= segments[i].End }); err == nil {
 			l.logger().Error("a damaged segment is read from the bucket instead", "error", damage)
+			l.mu.Lock()
+			if !slices.Contains(l.damaged, segments[i].End) {
+				l.damaged = append(l.damaged, segments[i].End)
+			}
+			l.mu.Unlock()
 			raise(&l.suspect, segments[i].End)
 			return nil
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/tierlog/tierlog/hot"
@@ -149,11 +150,17 @@ func (l *Log) evict() error {
 func (l *Log) evictBelow(offset int64) error {
 	local := l.local.Load()
 	offset = min(offset, max(l.tieredEnd(), local.Bounds().LogStart))
+	l.mu.Lock()
+	damaged := slices.Clone(l.damaged)
+	l.mu.Unlock()
 	for _, s := range local.Segments() {
-		if s.End == l.suspect.Load() && s.Base < s.End && s.End <= offset {
+		if slices.Contains(damaged, s.End) && s.Base < s.End && s.End <= offset {
 			if err := l.setAside(s); err != nil {
 				return err
 			}
+			l.mu.Lock()
+			l.damaged = slices.DeleteFunc(l.damaged, func(end int64) bool { return end <= s.End })
+			l.mu.Unlock()
 		}
 	}
 	return local.Evict(offset)
