@@ -150,7 +150,7 @@ func (l *Log) restore(h history) (*hot.Log, error) {
 	b := local.Bounds()
 	// The mark can be lost, but only this tenure wrote its leader epochs. In a
 	// cluster, it was for what the directory holds that its node was elected.
-	ours := l.leader != nil || max(local.Tenure(), -local.Tenure()) == mark || (b.End > b.Start && local.Epochs().At(b.End-1) >= l.m.o.Tenure)
+	ours := l.leader != nil || WrittenIn(local, l.m.o.Tenure) || (b.End > b.Start && local.Epochs().At(b.End-1) >= l.m.o.Tenure)
 	if !ours && b.LogStart > h.logStart {
 		// Its log start never reached the bucket, and would hide another writer's records.
 		l.logger().Warn("a directory from before a takeover was set aside", "into", l.asideDir)
