@@ -22,10 +22,9 @@ const maxColdReads = 256
 type Slice struct {
 	vfs.Span
 	// Next is the offset to read next.
-	Next   int64
-	Bounds Bounds
-	// Loading is set by Poll while Bounds are not known yet.
-	Loading bool
+	Next int64
+	// bounds are those that the read went by.
+	bounds Bounds
 }
 
 // Read returns batches from an offset on: at least one, and beyond that at most
@@ -40,17 +39,17 @@ func (l *Log) Read(ctx context.Context, offset int64, maxBytes int) (Slice, erro
 func (l *Log) read(ctx context.Context, offset int64, maxBytes int) (Slice, error) {
 	local, err := l.open(ctx)
 	if err != nil {
-		return Slice{Next: offset, Loading: true}, err
+		return Slice{Next: offset}, err
 	}
 	for {
-		s := Slice{Next: offset, Bounds: l.bounds(local)}
+		s := Slice{Next: offset, bounds: l.bounds(local)}
 		switch {
-		case offset < s.Bounds.Start || offset > local.Bounds().End:
-			return s, l.outOfRange(offset, s.Bounds)
-		case offset >= s.Bounds.End:
+		case offset < s.bounds.Start || offset > local.Bounds().End:
+			return s, l.outOfRange(offset, s.bounds)
+		case offset >= s.bounds.End:
 			return s, nil
 		}
-		span, next, err := l.readTier(ctx, local, offset, s.Bounds.End, maxBytes)
+		span, next, err := l.readTier(ctx, local, offset, s.bounds.End, maxBytes)
 		switch {
 		case err != nil && offset < local.Bounds().LogStart:
 			// Retention overtook the read.

@@ -115,7 +115,7 @@ func (l *Log) walk(ctx context.Context, from, to int64, visit func(record.Record
 		switch {
 		case err == nil:
 			from = s.Next
-		case errors.Is(err, record.ErrCorrupt) && reached >= max(s.Bounds.LocalStart, l.suspect.Load()):
+		case errors.Is(err, record.ErrCorrupt) && reached >= max(s.bounds.LocalStart, l.suspect.Load()):
 			if err := l.mend(ctx, reached, l.locateDamage(reached, s.Next, err)); err != nil {
 				return err
 			}
