@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"iter"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/vfs"
@@ -66,7 +68,7 @@ func (p *partition) openLocal(ctx context.Context) (err error) {
 		Shared:  &hot.Shared{FS: fsys, Files: vfs.NewPool(fsys, filesPerLog), Logger: slog.New(recoveryNotes{p}), Used: new(atomic.Int64)},
 		TopicID: p.id.Topic, Settings: p.settings, AsideDir: dir.asideDir(),
 	})
-	if errors.Is(l.err, hot.ErrNewer) {
+	if errors.Is(l.err, hot.ErrNewer) || lacksMeans(l.err) {
 		return l.err
 	} else if l.err != nil {
 		p.diskDamage(dir.path, remote.Range{}, l.err.Error())
@@ -79,6 +81,12 @@ func (p *partition) openLocal(ctx context.Context) (err error) {
 		return errors.Join(err, p.closeLocal())
 	}
 	return nil
+}
+
+// lacksMeans reports whether an error is for want of room, rights or resources, and so says nothing of the files.
+func lacksMeans(err error) bool {
+	return slices.ContainsFunc([]error{hot.ErrNoSpace, fs.ErrPermission, syscall.EROFS, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
+		func(want error) bool { return errors.Is(err, want) })
 }
 
 func (s *store) mendsDisk() bool { return s.lease != nil && s.cluster == nil }

@@ -1,15 +1,18 @@
 package verify
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/internal/vfs"
 )
 
 func TestSoundStoreIsLeftAlone(t *testing.T) {
@@ -100,6 +103,38 @@ func TestTornWriteIsNoDamage(t *testing.T) {
 			t.Fatal(describe(r))
 		}
 	})
+}
+
+// refusingFS creates no file in the partition's directory.
+type refusingFS struct {
+	vfs.FS
+	errno syscall.Errno
+}
+
+func (r refusingFS) Open(name string, flag int) (vfs.File, error) {
+	if flag&os.O_CREATE != 0 && filepath.Base(filepath.Dir(name)) == "t-0" {
+		return nil, &os.PathError{Op: "open", Path: name, Err: r.errno}
+	}
+	return r.FS.Open(name, flag)
+}
+
+func TestLackOfRoomOrRightsSetsNothingAside(t *testing.T) {
+	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EACCES, syscall.EMFILE} {
+		t.Run(errno.Error(), func(t *testing.T) {
+			withNode(t, func(t *testing.T, n *node) {
+				n.withUnshipped()
+				succeed(t, os.Remove(n.segment(3, ".log")))
+				options, err := n.options.Resolved()
+				succeed(t, err)
+				options.FS = refusingFS{options.FS, errno}
+				if r, err := Run(n.context(), Options{Node: options, Repair: true}); !errors.Is(err, errno) {
+					t.Errorf("the repair ended with %v:\n%s", err, describe(r))
+				}
+				n.expect(true, 0, false)
+				n.recovered(14)
+			})
+		})
+	}
 }
 
 func TestObjectIsHealedFromTheDisk(t *testing.T) {
