@@ -342,7 +342,9 @@ func (p *partition) mendLocal() error {
 	case l == nil || errors.Is(l.err, hot.ErrFormat) && l.topic != manifest.TopicID{}:
 		return nil // files that tierlog did not write are for an operator to judge
 	case l.err != nil || l.contradicted.Load() || !l.own && (len(l.damage) > 0 || l.Damaged()):
-		if l.contradicted.Load() && l.Bounds().End > p.end {
+		if l.err != nil {
+			p.lost(l.path, remote.Range{Base: p.end, End: -1}, "if the directory that does not open held records here, the log lacks them; tierlog dump reads it")
+		} else if l.contradicted.Load() && l.Bounds().End > p.end {
 			p.lost(l.path, remote.Range{Base: p.end, End: l.Bounds().End}, "only a directory that contradicts the bucket holds these; tierlog dump reads it")
 		}
 		if err := errors.Join(p.closeLocal(), tiering.SetAside(p.disk.fs, l.path, l.asideDir())); err != nil {

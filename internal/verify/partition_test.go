@@ -94,6 +94,17 @@ func TestRecordsInNeitherTierAreReported(t *testing.T) {
 	})
 }
 
+func TestDirectoryThatDoesNotOpenIsReportedAsALoss(t *testing.T) {
+	withNode(t, func(t *testing.T, n *node) {
+		n.withUnshipped()
+		last := n.state()[n.segment(12, ".log")]
+		succeed(t, os.WriteFile(n.segment(4, ".log"), nil, 0o600))
+		n.reportsLoss(n.repair("overlaps", true), Offsets{11, -1})
+		n.keepsAside([]byte(last))
+		n.recovered(11)
+	})
+}
+
 func TestTornWriteIsNoDamage(t *testing.T) {
 	withNode(t, func(t *testing.T, n *node) {
 		n.stocked(kept).crash()
