@@ -18,7 +18,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -77,10 +76,18 @@ func sharedPath(name string) string {
 }
 
 // Root returns the top directory of the repository.
-func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..", "..")
-}
+func Root() string { return root() }
+
+// root looks above the test's own directory, since -trimpath takes the sources' paths out of a binary.
+var root = sync.OnceValue(func() string {
+	dir, err := os.Getwd()
+	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir
+		}
+	}
+	panic("testbed: the tests must run in a directory of the repository")
+})
 
 // Missing skips the test for want of a component, or fails it under ITEST_REQUIRE=1.
 func Missing(tb testing.TB, why string) {
