@@ -6,11 +6,14 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/tierlog/tierlog/internal/cluster"
+	"github.com/tierlog/tierlog/internal/replication"
+	"github.com/tierlog/tierlog/internal/vfs/memfs"
 )
 
 type swap struct {
@@ -100,6 +103,28 @@ func TestALateWriteChangesNothingInAnEmptiedEtcd(t *testing.T) {
 	}
 }
 
+func TestAChangeWorkedOutBeforeEtcdWasReplacedIsRefused(t *testing.T) {
+	inCluster(t, 3, nil, func(r *rig) {
+		r.append(5)
+		replace := sync.OnceFunc(func() {
+			r.Etcd.Wipe()
+			time.Sleep(10 * time.Second)
+			r.AwaitInSync()
+		})
+		ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
+		defer cancel()
+		err := r.Node(0).Change(ctx, r.topic(0), 0, func(a replication.Assignment, _ replication.Members) (replication.Assignment, error) {
+			replace()
+			return a, nil
+		})
+		if !errors.Is(err, cluster.ErrExpired) {
+			r.t.Errorf("the change gave %v", err)
+		}
+		r.append(3)
+		r.expect()
+	})
+}
+
 // stalledStore holds up a watch between its load and its start.
 type stalledStore struct {
 	cluster.Store
@@ -136,5 +161,66 @@ func TestAViewOfTwoEtcdsIsLoadedAgain(t *testing.T) {
 		r.AwaitInSync()
 		r.append(3)
 		r.expect()
+	})
+}
+
+// pausedStore hears nothing of etcd from when paused is set until resume is
+// closed. Its loads are slow, so that a renewal comes before the next one ends.
+type pausedStore struct {
+	cluster.Store
+	paused *atomic.Bool
+	resume <-chan struct{}
+}
+
+func (s pausedStore) wait() {
+	if s.paused.Load() {
+		<-s.resume
+	}
+}
+
+func (s pausedStore) Renew(ctx context.Context, lease cluster.Lease) error {
+	if s.paused.Load() {
+		return context.DeadlineExceeded
+	}
+	return s.Store.Renew(ctx, lease)
+}
+
+func (s pausedStore) Watch(ctx context.Context, after int64, apply func([]cluster.Entry)) error {
+	defer s.wait()
+	return s.Store.Watch(ctx, after, func(entries []cluster.Entry) {
+		if !s.paused.Load() {
+			apply(entries)
+		}
+	})
+}
+
+func (s pausedStore) Load(ctx context.Context) ([]cluster.Entry, int64, error) {
+	s.wait()
+	time.Sleep(200 * time.Millisecond)
+	return s.Store.Load(ctx)
+}
+
+// Each is its etcd's first key, so the entries of the two processes have the same version.
+func TestAPausedNodeLeavesItsReplacementSeated(t *testing.T) {
+	inCluster(t, 0, nil, func(r *rig) {
+		var paused atomic.Bool
+		resume := make(chan struct{})
+		r.adjust = func(o *cluster.Options) { o.Store = pausedStore{o.Store, &paused, resume} }
+		r.Start(0)
+		r.AwaitInSync()
+		old := r.Node(0)
+		defer func() { _ = old.Close(context.Background()) }() // it has been ousted
+		paused.Store(true)
+		time.Sleep(3 * time.Second)
+
+		r.Etcd.Wipe()
+		r.adjust = func(o *cluster.Options) { o.Engine.FS = memfs.New(0) }
+		r.Start(0)
+		paused.Store(false)
+		close(resume)
+		time.Sleep(time.Minute)
+		if err := r.engine(0).Err(); err != nil || old.Engine().Err() == nil {
+			r.t.Errorf("the replacement has error %v and the old process %v, but only that one should have stopped", err, old.Engine().Err())
+		}
 	})
 }

@@ -169,6 +169,9 @@ func (s *session) renew(ctx context.Context, v *view) (err error) {
 		}
 	}
 	seat, entry := v.seats[s.self.Node], s.entry()
+	if v.guard.Lease != s.lease {
+		seat.Version = 0 // the view may be of another etcd, so it can vouch for no key
+	}
 	if err == nil && (seat.Lease != s.lease || !bytes.Equal(seat.Value, entry)) {
 		_, err = store.Swap(ctx, Guard{}, Write{Key: memberKey(s.self.Node), Value: entry, Version: seat.Version, Lease: s.lease})
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// ErrExpired means that a lease has run out, and its keys are gone.
+// ErrExpired means that a lease has run out and its keys are gone, or that a Guard does not hold.
 var ErrExpired = errors.New("the lease has expired")
 
 // Lease identifies a lease of a Store. Zero is none.

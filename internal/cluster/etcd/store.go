@@ -125,8 +125,8 @@ func (s *Store) locate(ctx context.Context) (*member, int64, error) {
 	return m, reply.Header.Revision, nil
 }
 
-// Swap packs the writes into as few transactions as etcd's limits allow. A write
-// on a lease that has expired fails with cluster.ErrExpired.
+// Swap packs the writes into as few transactions as etcd's limits allow. Each of them
+// checks the guard. A write on a lease that has expired also fails with cluster.ErrExpired.
 func (s *Store) Swap(ctx context.Context, guard cluster.Guard, writes ...cluster.Write) ([]bool, error) {
 	var txns [][]clientv3.Op
 	var bytes int
