@@ -174,11 +174,11 @@ func (c *mapCounter) Open(name string, flag int) (vfs.File, error) {
 	return mapCountedFile{f, &c.live}, err
 }
 
-func (f mapCountedFile) Map(size int, writable bool) (vfs.Mapping, error) {
+func (f mapCountedFile) Map(size int) (vfs.Mapping, error) {
 	if f.live.Add(1) > maxMappings {
 		return nil, syscall.ENOMEM
 	}
-	m, err := f.File.Map(size, writable)
+	m, err := f.File.Map(size)
 	return countedMapping{m, f.live}, err
 }
 

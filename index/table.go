@@ -159,7 +159,7 @@ func (t *table) load(s *mappingSlot, want Extent) error {
 	if size < int64(need) {
 		return fmt.Errorf("%w: %s has %d bytes, not %d", errDamaged, t.name, size, need)
 	}
-	mapping, err := f.Map(need, false)
+	mapping, err := f.Map(need)
 	if err != nil {
 		return err
 	}

@@ -173,10 +173,7 @@ func (h *shadowHandle) Size() (int64, error) {
 	return h.file.Size, nil
 }
 
-func (h *shadowHandle) Map(size int, writable bool) (vfs.Mapping, error) {
-	if writable {
-		return nil, errors.ErrUnsupported
-	}
+func (h *shadowHandle) Map(size int) (vfs.Mapping, error) {
 	m := make(copiedMapping, size)
 	_, err := h.ReadAt(m, 0)
 	return m, err

@@ -164,12 +164,8 @@ func (f osFile) fill(size int64) error {
 	return err
 }
 
-func (f osFile) Map(size int, writable bool) (Mapping, error) {
-	access := mmap.RDONLY
-	if writable {
-		access = mmap.RDWR
-	}
-	m, err := mmap.MapRegion(f.File, size, access, 0, 0)
+func (f osFile) Map(size int) (Mapping, error) {
+	m, err := mmap.MapRegion(f.File, size, mmap.RDONLY, 0, 0)
 	if err != nil {
 		return nil, &fs.PathError{Op: "mmap", Path: f.Name(), Err: err}
 	}

@@ -55,8 +55,8 @@ type File interface {
 	// Allocate grows the file to at least size with real blocks, which no
 	// other file can take until this one is cut or removed.
 	Allocate(size int64) error
-	// Map maps the first size bytes. The mapping outlives Close.
-	Map(size int, writable bool) (Mapping, error)
+	// Map maps the first size bytes for reading. The mapping shows later writes, and outlives Close.
+	Map(size int) (Mapping, error)
 	// Reserve hints that a range is about to be written. The size stays as it is,
 	// and Truncate gives back what lies beyond it.
 	Reserve(pos, n int64)

@@ -112,18 +112,18 @@ func TestMappingFollowsTheFile(t *testing.T) {
 		f, err := fsys.Open(dir+"/index", os.O_RDWR|os.O_CREATE)
 		check(t, err)
 		check(t, f.Allocate(4))
-		m, err := f.Map(4, true)
+		m, err := f.Map(4)
 		check(t, err)
 		check(t, f.Allocate(1<<20))
 		_, err = f.WriteAt([]byte("cd"), 2)
 		check(t, err)
 		check(t, f.Truncate(4))
 		check(t, f.Close())
-		if copy(m.Bytes(), "ab"); string(m.Bytes()) != "abcd" {
+		if string(m.Bytes()) != "\x00\x00cd" {
 			t.Errorf("mapped %q", m.Bytes())
 		}
 		check(t, m.Unmap())
-		wantContents(t, fsys, dir+"/index", "abcd")
+		wantContents(t, fsys, dir+"/index", "\x00\x00cd")
 	})
 }
 

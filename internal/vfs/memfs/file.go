@@ -18,7 +18,7 @@ type node struct {
 	entries, syncedEntries map[string]*node // Nil for a file.
 
 	data, synced []byte
-	clean        int     // data and synced agree below this, unless a mapping wrote.
+	clean        int     // data and synced agree below this.
 	region       *region // Holds data while the file is mapped.
 }
 
@@ -111,9 +111,6 @@ func (f *file) WriteAt(p []byte, pos int64) (written int, err error) {
 
 func (f *file) Sync() error {
 	return f.do(OpSync, true, func(_ *disk, n *node) error {
-		if n.region != nil {
-			n.clean = 0
-		}
 		n.synced = append(n.synced[:n.clean], n.data[n.clean:]...)
 		n.clean = len(n.data)
 		return nil
@@ -136,8 +133,8 @@ func (f *file) Size() (size int64, err error) {
 	return size, err
 }
 
-func (f *file) Map(size int, writable bool) (m vfs.Mapping, err error) {
-	err = f.do(OpMap, f.readable && (f.writable || !writable), func(d *disk, n *node) (err error) {
+func (f *file) Map(size int) (m vfs.Mapping, err error) {
+	err = f.do(OpMap, f.readable, func(d *disk, n *node) (err error) {
 		m, err = d.mapFile(n, size)
 		return err
 	})

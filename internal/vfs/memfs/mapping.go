@@ -13,8 +13,8 @@ import (
 const maxMappedBytes = 256 << 20
 
 // region is address space outside the Go heap that holds a mapped file. So the
-// file grows without moving, and Sync may copy it beside a writer, as a kernel
-// does, without alarming the race detector.
+// file grows without moving, and may be written beside a reader of the mapping,
+// as a kernel does it, without alarming the race detector.
 type region struct {
 	memory   []byte
 	mappings int
@@ -45,7 +45,7 @@ func (d *disk) mapFile(n *node, size int) (vfs.Mapping, error) {
 
 // detach moves a file back to the heap, out of the reach of its mappings.
 func (d *disk) detach(n *node) {
-	n.region, n.data, n.clean = nil, slices.Clone(n.data), 0
+	n.region, n.data = nil, slices.Clone(n.data)
 	delete(d.mapped, n)
 }
 

@@ -96,15 +96,15 @@ func TestPowerLossOutcomes(t *testing.T) {
 			func(f *FS) { check(t, errors.Join(f.Remove("a"), f.SyncDir("dir"))) },
 			[]string{"-,-,-", "x,-,-"},
 		},
-		"write through a mapping": {
+		"write to a mapped file": {
 			func(f *FS) {
 				file := write(t, f, "a", 0, "")
-				m, err := file.Map(1, true)
+				m, err := file.Map(1)
 				check(t, err)
 				t.Cleanup(func() { check(t, m.Unmap()) })
-				m.Bytes()[0] = 'y'
+				write(t, f, "a", 0, "y")
 				check(t, file.Sync())
-				m.Bytes()[0] = 'z'
+				write(t, f, "a", 0, "z")
 			},
 			[]string{"y,-,-", "z,-,-"},
 		},
@@ -163,12 +163,11 @@ func TestKillKeepsDataAndEndsTheProcess(t *testing.T) {
 	file := write(t, old, "a", 0, "xy")
 	lock, err := old.Lock("lock")
 	check(t, err)
-	m, err := file.Map(2, true)
+	m, err := file.Map(2)
 	check(t, err)
-	m.Bytes()[0] = 'm'
+	write(t, old, "a", 0, "m")
 
 	next := old.Kill()
-	m.Bytes()[1] = '!'
 	_, err = next.Lock("lock")
 	check(t, err)
 	for _, err := range []error{file.Truncate(0), file.Sync(), file.Close(), old.Remove("a"), lock.Close()} {
