@@ -73,8 +73,6 @@ func recognise(name string, head []byte) kind {
 	base, folder := filepath.Base(name), filepath.Base(filepath.Dir(name))
 	begins := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
 	switch ending := filepath.Ext(base); {
-	case strings.Contains(base, ".log.zst"):
-		return object
 	case ending == ".log":
 		return log
 	case ending == ".index":
@@ -83,6 +81,8 @@ func recognise(name string, head []byte) kind {
 		return kind{"time-index", whole((*dumper).timeIndex)}
 	case ending == ".snapshot":
 		return kind{"producer-snapshot", whole((*dumper).snapshot)}
+	case strings.Contains(base, ".log.zst"): // the names above may have it too, in their topic's
+		return object
 	case ending == ".json" || folder == "journal" || bytes.HasPrefix(bytes.TrimLeft(head, "\ufeff \t\r\n"), []byte("{")):
 		return document
 	case ending == ".checkpoint" || ending == ".synced" || begins("TLCP") || begins("TLSY"):

@@ -139,6 +139,18 @@ func TestEveryKindIsPrintedAndItsDamageShown(t *testing.T) {
 	}
 }
 
+// What is set aside from a disk has its topic in its name.
+func TestAFileIsKnownByItsLastEnding(t *testing.T) {
+	for name, want := range map[string]string{
+		"a.log.zst-0-ABCDEFGH-00000000000000000007.log": "segment",
+		"00000000000000000007-1-0.log.zst.1":            "segment-object",
+	} {
+		if got := recognise(name, nil).name; got != want {
+			t.Errorf("%s is taken for a %s, want a %s", name, got, want)
+		}
+	}
+}
+
 func TestWhatFollowsDamageIsStillRead(t *testing.T) {
 	size := len(batchAt(0))
 	log := slices.Concat(batchAt(0)[30:], batchAt(1), batchAt(2), batchAt(3), batchAt(4)[:70])
