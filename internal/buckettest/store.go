@@ -71,15 +71,15 @@ func StartMinIO(t testing.TB) remote.S3Config {
 			t.Logf("minio's output:\n%s", output)
 		}
 	})
-	CreateBucket(t, store)
+	createBucket(t, store)
 	return store
 }
 
 // minioKMSKey names the key that StartMinIO's server can encrypt with.
 const minioKMSKey = "test-key"
 
-// CreateBucket makes the bucket that store names, waiting for the store to start.
-func CreateBucket(t testing.TB, store remote.S3Config) {
+// createBucket makes the bucket that store names, waiting for the store to start.
+func createBucket(t testing.TB, store remote.S3Config) {
 	t.Helper()
 	endpoint, err := url.Parse(store.Endpoint)
 	check(t, err)
