@@ -18,6 +18,10 @@ var (
 	// ErrTopicName and ErrInvalidSetting refuse what Kafka would.
 	ErrTopicName      = settings.ErrTopicName
 	ErrInvalidSetting = settings.ErrInvalid
+	// ErrPartitionCount refuses fewer partitions than a topic has, or more than a Node holds.
+	ErrPartitionCount = engine.ErrPartitionCount
+	// ErrInternalTopic refuses a change to __consumer_offsets, which only Commit writes.
+	ErrInternalTopic = engine.ErrInternalTopic
 	// ErrDeclared refuses a change to a topic in Options.Topics.
 	ErrDeclared = engine.ErrDeclared
 	// ErrProtected refuses what deletion.protection forbids.
@@ -27,6 +31,11 @@ var (
 	// one without a key in a compacted topic.
 	ErrTooLarge      = record.ErrTooLarge
 	ErrInvalidRecord = record.ErrInvalid
+
+	// ErrGroupName refuses a Commit under an empty or overlong name, and
+	// ErrTooManyCommits one that would take too large a share of Options.MemoryBytes.
+	ErrGroupName      = engine.ErrGroupName
+	ErrTooManyCommits = engine.ErrTooManyCommits
 
 	// ErrNoKey is Get's answer for a key that is absent or deleted.
 	ErrNoKey = engine.ErrNoKey
@@ -39,6 +48,8 @@ var (
 	ErrUnavailable = tiering.ErrUnavailable
 	ErrDiskFull    = tiering.ErrDiskFull
 
+	// ErrOtherStore means that Options.DataDirs were written with another bucket or prefix.
+	ErrOtherStore = engine.ErrOtherStore
 	// ErrReadOnly is a read replica's answer to any change.
 	ErrReadOnly = tiering.ErrReadOnly
 	// ErrClosed means that the Node has stopped, or that the topic was deleted meanwhile.

@@ -101,9 +101,11 @@ func TestTopics(t *testing.T) {
 	is(t, node.CreateTopic(ctx, "../t", nil), tierlog.ErrTopicName)
 	is(t, node.AlterTopic(ctx, "t", tierlog.Settings{"retention.ms": "soon"}), tierlog.ErrInvalidSetting)
 	is(t, node.AlterTopic(ctx, "t", tierlog.Settings{"retention.ms": "", "partitions": "3"}), nil)
+	is(t, node.AlterTopic(ctx, "t", tierlog.Settings{"partitions": "2"}), tierlog.ErrPartitionCount)
 	positions, err := node.AppendWith(ctx, "t", tierlog.AppendOptions{Partition: new(int32(2)), NoSync: true}, tierlog.Record{})
 	is(t, err, nil)
 	is(t, node.Commit(ctx, "reader", "t", positions...), nil)
+	is(t, node.Commit(ctx, "", "t", positions...), tierlog.ErrGroupName)
 	is(t, node.Flush(ctx), nil)
 
 	info, err := node.Topic(ctx, "t")
@@ -124,9 +126,7 @@ func TestTrimLeavesCommittedPositionsAlone(t *testing.T) {
 	positions, err := node.Append(ctx, "t", tierlog.Record{})
 	is(t, err, nil)
 	is(t, node.Commit(ctx, "reader", "t", positions...), nil)
-	if node.Trim(ctx, "__consumer_offsets", 0, 1) == nil {
-		t.Error("the topic of committed positions was trimmed")
-	}
+	is(t, node.Trim(ctx, "__consumer_offsets", 0, 1), tierlog.ErrInternalTopic)
 	from, err := node.Committed(ctx, "reader", "t", 0)
 	if is(t, err, nil); from != tierlog.After(positions[0]) {
 		t.Errorf("the reader goes on from %v, want after %v", from, positions[0])

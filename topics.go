@@ -102,7 +102,7 @@ func (n *Node) DeleteTopic(ctx context.Context, name string) error {
 // or beyond the end is ErrOutOfRange.
 func (n *Node) Trim(ctx context.Context, topic string, partition int32, offset int64) error {
 	if topic == engine.OffsetsTopic {
-		return fmt.Errorf("%q: %w", topic, engine.ErrInternalTopic)
+		return fmt.Errorf("%q: %w", topic, ErrInternalTopic)
 	}
 	log, err := n.log(topic, partition)
 	if err == nil {

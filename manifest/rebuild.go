@@ -20,13 +20,10 @@ import (
 // maxDescribes bounds how many objects a rebuild reads at once.
 const maxDescribes = 16
 
-// Rebuilt is what Rebuild found.
+// Rebuilt is what Rebuild wrote.
 type Rebuilt struct {
+	// View has a damaged segment for each range of offsets that no usable object holds.
 	View *View
-	// Gaps are the offsets that no usable object holds. They read as damage.
-	Gaps []remote.Range
-	// Unreadable are the keys of objects whose descriptions are damaged.
-	Unreadable []string
 	// Aside is the key of a copy of the previous manifest, if there was one.
 	Aside string
 }
@@ -64,13 +61,9 @@ func RebuildForCluster(ctx context.Context, o Options, tails []TailRef, later re
 		return Rebuilt{}, err
 	}
 
-	var result Rebuilt
 	doc := partitionDocument{Topic: o.Topic, Partition: o.Partition, Epoch: previous.Epoch, Claims: previous.Claims, Tails: tails}
 	for _, c := range found {
 		doc.Epoch, doc.Claims = max(doc.Epoch, c.epoch), max(doc.Claims, c.serial>>serialBits)
-		if c.unreadable {
-			result.Unreadable = append(result.Unreadable, c.Key)
-		}
 	}
 	if doc.Epoch > o.Epoch {
 		return Rebuilt{}, supersededBy(o, doc.Epoch)
@@ -84,9 +77,10 @@ func RebuildForCluster(ctx context.Context, o Options, tails []TailRef, later re
 	})
 
 	d := newDraft(o, defaultShape, doc)
-	if result.Gaps, err = d.assemble(ctx, chooseHistory(found, doc.LogStart), previous); err != nil {
+	if err := d.assemble(ctx, chooseHistory(found, doc.LogStart), previous); err != nil {
 		return Rebuilt{}, err
 	}
+	var result Rebuilt
 	if version != "" {
 		result.Aside = fmt.Sprintf("%s%smanifest-%s.json", o.folder(), asidePrefix, rand.Text()[:16])
 		if err := o.Client.Create(ctx, result.Aside, bytes.NewReader(data), int64(len(data))); err != nil {
@@ -140,19 +134,20 @@ func findCandidates(ctx context.Context, o Options, deletions []deletion) ([]*ca
 
 // assemble fills an empty draft with the chosen objects, and with placeholders
 // for the gaps between them and up to the end of the previous manifest.
-func (d *draft) assemble(ctx context.Context, chosen []*candidate, previous partitionDocument) (gaps []remote.Range, err error) {
+func (d *draft) assemble(ctx context.Context, chosen []*candidate, previous partitionDocument) error {
 	var segments []remote.Segment
+	serial := d.Claims << serialBits
 	// A search by time passes over a gap unless it asks for at most maxTimestamp.
 	bridge := func(end, appended, maxTimestamp int64) error {
 		if end <= d.End {
 			return nil
 		}
 		gap := remote.Range{Base: d.End, End: end}
-		name := segmentName{gap.Base, d.Epoch, d.Claims<<serialBits + int64(len(gaps)), d.LogStart}.unique()
+		name := segmentName{gap.Base, d.Epoch, serial, d.LogStart}.unique()
 		w := remote.NewSegmentWriter(ctx, d.options.Client, d.tree.folder+name, remote.WriterOptions{Base: gap.Base})
 		w.AddDamage(gap.Base, gap.End)
 		s, err := w.Finish(remote.Trailer{End: gap.End, FirstAppend: appended, LastAppend: appended, MaxTimestamp: maxTimestamp})
-		segments, gaps = append(segments, s), append(gaps, gap)
+		segments, serial = append(segments, s), serial+1
 		return err
 	}
 	for _, c := range chosen {
@@ -162,23 +157,20 @@ func (d *draft) assemble(ctx context.Context, chosen []*candidate, previous part
 			maxTimestamp = min(maxTimestamp, c.MaxTimestamp)
 		}
 		if err := bridge(c.Base, c.FirstAppend, maxTimestamp); err != nil {
-			return nil, err
-		}
-		if c.placeholder() {
-			gaps = append(gaps, remote.Range{Base: c.Base, End: c.End})
+			return err
 		}
 		segments, d.End = append(segments, c.Segment), c.End
 		d.Epochs = d.Epochs.Extend(c.epochs)
 	}
 	if err := bridge(previous.End, time.Now().UnixMilli(), previous.total().MaxTimestamp); err != nil {
-		return nil, err
+		return err
 	}
 	if previous.End > d.End {
 		d.Epochs = d.Epochs.Extend(previous.Epochs)
 	}
 	d.Epochs = d.Epochs.Between(d.LogStart, math.MaxInt64)
 	if len(segments) == 0 {
-		return nil, nil
+		return nil
 	}
-	return gaps, d.add(ctx, entriesOf(segments, d.tree.folder))
+	return d.add(ctx, entriesOf(segments, d.tree.folder))
 }

@@ -37,8 +37,8 @@ func TestRebuildFindsTheLiveObjects(t *testing.T) {
 		r.store.Remove(r.manifestKey())
 		result := r.rebuild(9)
 		r.wantSegments(r.load(), want...)
-		if v := result.View; v.LogStart != m.logStart || len(result.Gaps) > 0 || v.Epochs.At(v.End-1) != 1 {
-			r.Fatalf("log start %d, want %d; gaps %v; epochs %v", v.LogStart, m.logStart, result.Gaps, v.Epochs)
+		if v := result.View; v.LogStart != m.logStart || len(r.gaps(v)) > 0 || v.Epochs.At(v.End-1) != 1 {
+			r.Fatalf("log start %d, want %d; gaps %v; epochs %v", v.LogStart, m.logStart, r.gaps(v), v.Epochs)
 		}
 		r.tidy(r.claim(9))
 		r.wantNoGarbage()
@@ -86,6 +86,16 @@ func TestRebuildDoesNotMixHistories(t *testing.T) {
 	})
 }
 
+func (r *partitionRig) gaps(v *View) (gaps []remote.Range) {
+	r.Helper()
+	for _, s := range r.all(v.Segments(r.Context(), v.LogStart)) {
+		if s.Damaged {
+			gaps = append(gaps, remote.Range{Base: s.Base, End: s.End})
+		}
+	}
+	return gaps
+}
+
 func TestRebuildReportsGaps(t *testing.T) {
 	withRig(t, func(r *partitionRig) {
 		p := r.claim(1)
@@ -99,8 +109,8 @@ func TestRebuildReportsGaps(t *testing.T) {
 
 		result := r.rebuild(2)
 		want := []remote.Range{{Base: 10, End: 20}, {Base: 30, End: 40}, {Base: 50, End: 60}}
-		if !slices.Equal(result.Gaps, want) || !slices.Equal(result.Unreadable, []string{compacted.Key}) {
-			r.Fatalf("gaps %v, unreadable %v", result.Gaps, result.Unreadable)
+		if gaps := r.gaps(result.View); !slices.Equal(gaps, want) {
+			r.Fatalf("gaps %v, want %v", gaps, want)
 		}
 		gap, err := result.View.Find(r.Context(), 15)
 		r.must(err)
@@ -115,7 +125,7 @@ func TestRebuildReportsGaps(t *testing.T) {
 		r.store.Set(segments[1].Key, lost)
 		r.tidy(r.claim(2))
 		r.store.Remove(r.manifestKey())
-		if gaps := r.rebuild(3).Gaps; !slices.Equal(gaps, want[1:]) {
+		if gaps := r.gaps(r.rebuild(3).View); !slices.Equal(gaps, want[1:]) {
 			r.Fatalf("gaps %v, want %v", gaps, want[1:])
 		}
 	})

@@ -5,9 +5,9 @@ import (
 	"math"
 )
 
-// maxHeaders bounds the headers of a record. One that is two bytes in a batch,
+// MaxHeaders bounds the headers of a record. One that is two bytes in a batch,
 // and next to nothing once compressed, takes forty in every reader's memory.
-const maxHeaders = 1 << 16
+const MaxHeaders = 1 << 16
 
 // Rules are what a topic asks of a new batch.
 type Rules struct {
@@ -117,8 +117,8 @@ func (r Rules) checkRecords(b Batch, data []byte) (int64, error) {
 			return 0, fmt.Errorf("%w: record %d is malformed", ErrInvalid, i)
 		case f.offsetDelta != int64(i):
 			return 0, fmt.Errorf("%w: record %d has offset delta %d", ErrInvalid, i, f.offsetDelta)
-		case f.headerCount > maxHeaders:
-			return 0, fmt.Errorf("%w: record %d has %d headers, and the limit is %d", ErrTooLarge, i, f.headerCount, maxHeaders)
+		case f.headerCount > MaxHeaders:
+			return 0, fmt.Errorf("%w: record %d has %d headers, and the limit is %d", ErrTooLarge, i, f.headerCount, MaxHeaders)
 		case r.RequireKey && f.key == nil:
 			return 0, fmt.Errorf("%w: record %d has no key, which a compacted topic requires", ErrInvalid, i)
 		case (timestamp < earliest || timestamp > latest) && timestamp != noTimestamp:

@@ -94,7 +94,7 @@ func TestAdmitAppliesRules(t *testing.T) {
 }
 
 func TestAdmitLimitsHeaders(t *testing.T) {
-	for headers, want := range map[int]error{maxHeaders: nil, maxHeaders + 1: ErrTooLarge} {
+	for headers, want := range map[int]error{MaxHeaders: nil, MaxHeaders + 1: ErrTooLarge} {
 		b := build(t, Zstd, []Record{{}, {Headers: make([]Header, headers)}})
 		if _, err := Admit(b, lenient); !errors.Is(err, want) {
 			t.Errorf("%d headers in %d bytes: got %v, want %v", headers, len(b), err, want)

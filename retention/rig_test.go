@@ -145,8 +145,11 @@ func (r *rig) loseManifest() {
 		}
 	}
 	result, err := manifest.Rebuild(r.Context(), r.options)
-	if err != nil || len(result.Gaps) > 0 {
-		r.Fatalf("rebuild: gaps %v, error %v", result.Gaps, err)
+	r.must(err)
+	for s, err := range result.View.Segments(r.Context(), result.View.LogStart) {
+		if r.must(err); s.Damaged && s.LogBytes == 0 {
+			r.Fatalf("the rebuild left a gap from %d to %d", s.Base, s.End)
+		}
 	}
 	r.restart()
 }

@@ -17,8 +17,6 @@ import (
 const (
 	// maxRecords bounds one append, since a short line takes far more memory than its bytes.
 	maxRecords = 100_000
-	// maxHeaders is the most that the log takes on one record.
-	maxHeaders = 1 << 16
 	// recordBytes and headerBytes are about what each takes in memory beside its text.
 	recordBytes, headerBytes = 256, 64
 )
@@ -116,8 +114,8 @@ func checkRecord(r api.Record, rules settings.Topic, now time.Time) error {
 		return api.Errorf(api.BadRequest, "the topic is compacted, so a record needs a key")
 	case size > rules.MaxMessageBytes:
 		return api.Errorf(api.TooLarge, "the record takes %d bytes, and the topic's max.message.bytes is %d", size, rules.MaxMessageBytes)
-	case len(r.Headers) > maxHeaders:
-		return api.Errorf(api.TooLarge, "the record has %d headers, and the limit is %d", len(r.Headers), maxHeaders)
+	case len(r.Headers) > record.MaxHeaders:
+		return api.Errorf(api.TooLarge, "the record has %d headers, and the limit is %d", len(r.Headers), record.MaxHeaders)
 	case r.Timestamp < -1:
 		return api.Errorf(api.BadRequest, "the timestamp is before 1970")
 	case timed && rules.TimestampBeforeMax != settings.Unlimited && age > rules.TimestampBeforeMax:

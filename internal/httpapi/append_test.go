@@ -16,6 +16,7 @@ import (
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/settings"
+	"github.com/tierlog/tierlog/record"
 )
 
 func TestBodiesAreCutByContentType(t *testing.T) {
@@ -135,7 +136,7 @@ func TestABadLineRefusesTheWholeRequest(t *testing.T) {
 	n.do("POST /v1/topics/new/records", "{}\n{}\n[1,\n", asJSON).is(400, `"line":3`)
 	n.do("POST /v1/topics/new/records?fromat=records", "").is(400, `did you mean \"format\"`)
 	n.do("POST /v1/topics/new/records?acks=0", "").is(400)
-	crowded := `{"value":"v","headers":{` + strings.Repeat(`"":1,`, maxHeaders) + `"":1}}`
+	crowded := `{"value":"v","headers":{` + strings.Repeat(`"":1,`, record.MaxHeaders) + `"":1}}`
 	n.do("POST /v1/topics/new/records?format=records", good+"\n"+crowded, asNDJSON).is(413, `"line":2`, "headers, and the limit")
 	n.do("GET /v1/topics/new", "").is(404)
 	n.do("POST /v1/topics/a%2Fb/records", "x").is(400, "invalid topic name")
