@@ -53,6 +53,9 @@ func (p *Plan) readGroups(ctx context.Context, offsets *Topic, wanted []string) 
 	}
 	commits := map[commitKey]*Commit{}
 	for _, part := range offsets.Partitions {
+		for _, note := range part.Notes { // The plan does not list this topic.
+			p.Notes = append(p.Notes, part.name()+": "+note)
+		}
 		found := map[commitKey]*Commit{}
 		err := part.eachRecord(ctx, func(r record.Record) error { return applyCommit(r, topics, found) })
 		if refusal, ok := errors.AsType[refusal](err); ok {

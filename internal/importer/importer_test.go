@@ -347,3 +347,17 @@ func TestNodeMustNotWriteInTheSource(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatTheOffsetsTopicLacksIsReported(t *testing.T) {
+	k, none := newBroker(t), [16]byte{}
+	k.segment("t-0", 0, plain(0, 10))
+	k.segment("__consumer_offsets-0", 0, commit(0, "g", "t", 1, none))
+	k.segment("__consumer_offsets-0", 5, inTransaction(1, commit(5, "g", "t", 9, none)))
+	plan, err := Survey(t.Context(), Options{Sources: []string{k.dir}})
+	succeed(t, err)
+	for _, want := range []string{"__consumer_offsets-0: no file holds offsets [1, 5)", "__consumer_offsets-0: a transaction that was never decided"} {
+		if !strings.Contains(strings.Join(plan.Notes, "\n"), want) {
+			t.Errorf("no note has %q: %q", want, plan.Notes)
+		}
+	}
+}
