@@ -109,7 +109,7 @@ func (p *Plan) surveyTopic(ctx context.Context, name string, replicas []*Partiti
 	if err := settings.CheckTopicName(name); err != nil {
 		t.Refused = append(t.Refused, err.Error())
 	}
-	best := map[int32]*Partition{}
+	best, identified := map[int32]*Partition{}, slices.IndexFunc(replicas, (*Partition).hasID)
 	for _, r := range replicas {
 		err := r.survey(ctx, p.progress.add)
 		if refusal, ok := errors.AsType[refusal](err); ok {
@@ -118,8 +118,8 @@ func (p *Plan) surveyTopic(ctx context.Context, name string, replicas []*Partiti
 		} else if err != nil {
 			return nil, err
 		}
-		if first := replicas[0]; r.topicID != first.topicID && r.hasID() && first.hasID() {
-			t.Refused = append(t.Refused, fmt.Sprintf("%s and %s belong to two topics of this name", first.Directory, r.Directory))
+		if r.hasID() && r.topicID != replicas[identified].topicID {
+			t.Refused = append(t.Refused, fmt.Sprintf("%s and %s belong to two topics of this name", replicas[identified].Directory, r.Directory))
 		}
 		if other := best[r.Number]; other == nil || r.outranks(other) {
 			best[r.Number] = r

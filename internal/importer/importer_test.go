@@ -361,3 +361,16 @@ func TestWhatTheOffsetsTopicLacksIsReported(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoTopicsOfOneNameAreRefused(t *testing.T) {
+	k := newBroker(t)
+	k.segment("t-0", 0) // It stands in for a lost partition, and has no id.
+	for i, name := range []string{"t-1", "t-2"} {
+		k.segment(name, 0, plain(0, 1))
+		k.topicID(name, [16]byte{1, byte(i)})
+	}
+	plan, err := Survey(t.Context(), Options{Sources: []string{k.dir}})
+	if succeed(t, err); !strings.Contains(refusals(plan), "two topics of this name") {
+		t.Errorf("refused: %q", refusals(plan))
+	}
+}
