@@ -374,3 +374,20 @@ func TestTwoTopicsOfOneNameAreRefused(t *testing.T) {
 		t.Errorf("refused: %q", refusals(plan))
 	}
 }
+
+func TestALogThatEndsBeforeItsRecoveryPointIsReported(t *testing.T) {
+	k := newBroker(t)
+	k.segment("t-0", 0, plain(0, 2), make([]byte, 500))
+	k.write("recovery-point-offset-checkpoint", "0\n1\nt 0 5\n")
+	const want = "ends at offset 2, but Kafka had flushed it up to 5"
+	plan, err := Survey(t.Context(), Options{Sources: []string{k.dir}})
+	succeed(t, err)
+	if notes := plan.Topics[0].Partitions[0].Notes; len(notes) != 1 || !strings.Contains(notes[0], want) || plan.Refusals() != 0 {
+		t.Errorf("after a crash the notes are %q; refused: %s", notes, refusals(plan))
+	}
+	k.write(".kafka_cleanshutdown", "")
+	plan, err = Survey(t.Context(), Options{Sources: []string{k.dir}})
+	if succeed(t, err); !strings.Contains(refusals(plan), want) {
+		t.Errorf("refused after a clean stop: %q", refusals(plan))
+	}
+}

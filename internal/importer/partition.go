@@ -80,8 +80,12 @@ func (p *Partition) survey(ctx context.Context, advance func(bytes int64)) error
 			return err
 		}
 	}
-	if p.cleanStop && p.End < p.flushed {
-		return refusef("it ends at offset %d, but Kafka had flushed it up to %d, so files are missing or cut short", p.End, p.flushed)
+	if p.End < p.flushed {
+		short := fmt.Sprintf("it ends at offset %d, but Kafka had flushed it up to %d", p.End, p.flushed)
+		if p.cleanStop {
+			return refusef("%s, so files are missing or cut short", short)
+		}
+		p.note("%s; unless Kafka was truncating it when it crashed, files are missing or cut short", short)
 	}
 	p.End = max(p.End, p.Start)
 	for _, t := range p.transactions.abandonOpen() {
