@@ -35,7 +35,7 @@ type Plan struct {
 	Groups []*Group `json:"groups"`
 	// Notes are about the source as a whole.
 	Notes []string `json:"notes"`
-	// GroupsRefused is why some committed offsets cannot be read.
+	// GroupsRefused is why some committed offsets cannot be read or stored.
 	GroupsRefused []string `json:"groups_refused,omitempty"`
 
 	progress progress

@@ -391,3 +391,13 @@ func TestALogThatEndsBeforeItsRecoveryPointIsReported(t *testing.T) {
 		t.Errorf("refused after a clean stop: %q", refusals(plan))
 	}
 }
+
+func TestARefusedGroupIsNotReportedAsImported(t *testing.T) {
+	withNode(t, func(t *testing.T, k broker, n *node) {
+		k.segment("t-0", 0, plain(0, 2))
+		k.segment("__consumer_offsets-0", 0, commit(0, "", "t", 1, [16]byte{}), commit(1, "g", "t", 1, [16]byte{}))
+		if plan := n.importFrom(k); len(plan.GroupsRefused) != 1 || len(plan.Groups) != 1 || plan.Groups[0].Name != "g" {
+			t.Errorf("%d groups are listed; refused: %q", len(plan.Groups), plan.GroupsRefused)
+		}
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -59,14 +60,17 @@ func (p *Plan) Run(ctx context.Context, e *engine.Engine) error {
 		return err
 	}
 	p.dropRefusedCommits()
+	refused := map[*Group]bool{}
 	for _, g := range p.Groups {
 		switch err := g.commit(ctx, e); {
 		case errors.Is(err, engine.ErrGroupName) || errors.Is(err, engine.ErrCommitMetadata) || errors.Is(err, engine.ErrTooManyCommits):
 			p.GroupsRefused = append(p.GroupsRefused, fmt.Sprintf("group %q: %v", g.Name, err))
+			refused[g] = true
 		case err != nil:
 			return fmt.Errorf("group %q: %w", g.Name, err)
 		}
 	}
+	p.Groups = slices.DeleteFunc(p.Groups, func(g *Group) bool { return refused[g] })
 	return flush(ctx, e)
 }
 
