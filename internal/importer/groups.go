@@ -80,6 +80,9 @@ func (p *Plan) readGroups(ctx context.Context, offsets *Topic, wanted []string) 
 		if key.partition >= t.count() && len(t.Refused) == 0 {
 			t.Refused = append(t.Refused, fmt.Sprintf("group %q has a position in partition %d, which the source lacks; %s", key.group, key.partition, addBrokerOf(t.Name, key.partition)))
 		}
+		if offset := commits[key].Offset; len(t.Refused) == 0 && offset > t.Partitions[key.partition].End {
+			t.Partitions[key.partition].note("group %q is at offset %d, past the end, and goes on at the end; another replica may hold more records", key.group, offset)
+		}
 		if len(p.Groups) == 0 || p.Groups[len(p.Groups)-1].Name != key.group {
 			p.Groups = append(p.Groups, &Group{Name: key.group})
 		}

@@ -401,3 +401,26 @@ func TestARefusedGroupIsNotReportedAsImported(t *testing.T) {
 		}
 	})
 }
+
+func TestAPositionPastTheEndIsReportedAndSkipsNoNewRecord(t *testing.T) {
+	withNode(t, func(t *testing.T, k broker, n *node) {
+		k.segment("lost-0", 0)
+		k.segment("short-0", 0, plain(0, 2))
+		k.segment("__consumer_offsets-0", 0, commit(0, "g", "lost", 4, [16]byte{}), commit(1, "g", "short", 4, [16]byte{}))
+		plan := n.importFrom(k)
+		for range 5 {
+			n.append("lost")
+			n.append("short")
+		}
+		commits, err := n.Offsets().Fetch(n.context(), "g")
+		succeed(t, err)
+		for i, want := range []int64{0, 2} {
+			if commits[i].Offset != want {
+				t.Errorf("%s goes on at %d, want %d", commits[i].Topic, commits[i].Offset, want)
+			}
+			if notes := plan.Topics[i].Partitions[0].Notes; len(notes) != 1 || !strings.Contains(notes[0], `group "g" is at offset 4, past the end`) {
+				t.Errorf("the notes on %s are %q", commits[i].Topic, notes)
+			}
+		}
+	})
+}
