@@ -264,7 +264,7 @@ func (g *group) admit(r *joinRequest, room int) (m *member, err *kerr.Error) {
 		m, err = g.find(r.identity)
 	}
 	if m != nil {
-		room += m.size()
+		room = max(room, 0) + m.size()
 	}
 	switch {
 	case len(g.members) > 0 && !g.compatible(r, m):

@@ -94,3 +94,16 @@ func FuzzSubscribedTopics(f *testing.F) {
 		}
 	})
 }
+
+// A new group's name and overhead can take the groups past their limit.
+func TestAMemberThatDoesNotGrowNeedsNoRoom(t *testing.T) {
+	g, now, reply := newGroup(), time.Unix(1, 0), make(chan joined, 1)
+	r := joinRequest{protocolType: "p", profile: profile{session: session, protocols: []kmsg.JoinGroupRequestProtocol{{Name: "x"}}}}
+	g.join(now, r, math.MaxInt32, reply)
+	g.advance(now.Add(gatherDelay))
+	r.id = (<-reply).id
+	g.join(now.Add(gatherDelay), r, -1, reply)
+	if answer := <-reply; answer.err != nil {
+		t.Errorf("its next join got %v", answer.err)
+	}
+}
