@@ -3,6 +3,7 @@ package client
 import (
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -37,6 +38,26 @@ func TestWhereAReadResumesBeforeItsFirstRecord(t *testing.T) {
 			}
 			if first, second := <-asked, <-asked; first != from || second != want {
 				t.Errorf("asked for %s and then %s, want %s and then %s", first, second, from, want)
+			}
+		})
+	}
+}
+
+func TestAProxyWithoutTheServerCountsAsNoAnswer(t *testing.T) {
+	for _, status := range []int{http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout} {
+		synctest.Test(t, func(t *testing.T) {
+			var requests atomic.Int32
+			c, disconnect := InProcess(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				if requests.Add(1) <= 2 {
+					http.Error(w, "<html>", status)
+				}
+			}))
+			defer disconnect()
+			if _, err := c.Append(t.Context(), "t", nil, "text/plain", []byte("v")); !MayHaveApplied(err) || requests.Load() != 1 {
+				t.Errorf("status %d: %d appends ended with %v, want one of unknown outcome", status, requests.Load(), err)
+			}
+			if err := c.Read(t.Context(), Read{Topic: "t", From: "0"}, quietVisitor{}); err != nil {
+				t.Errorf("status %d ended a read: %v", status, err)
 			}
 		})
 	}
