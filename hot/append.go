@@ -32,8 +32,8 @@ type Appended struct {
 
 // Append writes admitted batches at the log's end, all or none, setting their
 // offsets and leader epoch in place. It keeps none of their bytes. A batch of an
-// idempotent producer must come alone. After ErrFailed the batches may be in
-// the log; after any other error they are not.
+// idempotent producer must come alone. After ErrFailed or ErrClosed the batches
+// may be in the log; after any other error they are not.
 func (l *Log) Append(epoch int32, batches ...record.Batch) (Appended, error) {
 	l.writeMu.Lock()
 	a, err := l.append(epoch, batches)
