@@ -72,6 +72,9 @@ var causes = []struct {
 	{tiering.ErrClosed, kerr.NotLeaderForPartition},
 	{manifest.ErrSuperseded, kerr.NotLeaderForPartition},
 	{context.Canceled, kerr.NotLeaderForPartition},
+	// This may wrap a timeout of the bucket or etcd, which is not the request's own.
+	// Java's consumer throws at REQUEST_TIMED_OUT in a Fetch.
+	{tiering.ErrUnavailable, kerr.KafkaStorageError},
 	{context.DeadlineExceeded, kerr.RequestTimedOut},
 }
 

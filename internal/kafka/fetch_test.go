@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -191,6 +192,27 @@ func TestColdPartitionsDoNotDelayAHotOne(t *testing.T) {
 		if gets.Load() > 2*cold {
 			t.Fatalf("%d GETs for %d segments: slow reads were started again", gets.Load(), cold)
 		}
+	})
+}
+
+// Java's consumer throws at REQUEST_TIMED_OUT in a Fetch, and retries KAFKA_STORAGE_ERROR.
+func TestATimeoutOfTheBucketIsAStorageError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var away atomic.Bool
+		n := startNode(t, piped, func(n *node) {
+			n.faults = func(r membucket.Request) (f membucket.Fault) {
+				if away.Load() && r.Op == membucket.Get {
+					f.Err = fmt.Errorf("dial: %w", context.DeadlineExceeded)
+				}
+				return f
+			}
+		})
+		topic, c := n.createTopic("t", evicting()), n.dial()
+		c.append("t", 0, batchOf(t, "old"), batchOf(t, "new"))
+		n.awaitEviction(topic, 0, 1)
+		away.Store(true)
+		defer away.Store(false)
+		expectCode(t, fetched(c.do(waiting(time.Minute, fetchOf("t", 0))))[0].ErrorCode, kerr.KafkaStorageError)
 	})
 }
 
