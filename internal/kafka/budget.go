@@ -3,8 +3,11 @@ package kafka
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/tierlog/tierlog/internal/pause"
 )
 
 // unchargedBytes is what a request may take without a share of a budget, so
@@ -38,6 +41,24 @@ func (b *budget) release(n int) { b.bytes.Release(min(int64(n), b.limit)) }
 
 // contended reports whether a request is waiting for its turn.
 func (b *budget) contended() bool { return b.waiters.Load() > 0 }
+
+// untilContended returns a context for a request that waits while it holds
+// bytes. After contendedSilence, it ends when another waits for its turn.
+func (b *budget) untilContended(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	timer := time.AfterFunc(contendedSilence, func() {
+		defer cancel()
+		for !b.contended() {
+			if pause.For(ctx, progressInterval) != nil {
+				return
+			}
+		}
+	})
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
+}
 
 // share is the part of a budget that one request holds. The zero share is empty.
 type share struct {

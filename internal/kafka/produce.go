@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/auth"
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/record"
 	"github.com/tierlog/tierlog/tiering"
 )
@@ -44,6 +46,8 @@ const (
 	maxExplainedBytes = 64 << 10
 )
 
+var errYielded = refuse(kerr.KafkaStorageError, "the partition is waiting for the bucket, and other requests for this one's memory")
+
 // produceRequest is the head of a Produce request, and a place in its body.
 type produceRequest struct {
 	version int16
@@ -51,6 +55,11 @@ type produceRequest struct {
 	timeout time.Duration
 	refusal error // applies to every partition
 	topics  decoder
+
+	// yielding is set once a large request has come to a topic with bucket
+	// durability. It ends that topic's wait when others need the frame's memory.
+	yielding     context.Context
+	stopYielding context.CancelFunc
 }
 
 // decodeProduce checks the framing of the whole request, so that a malformed
@@ -128,6 +137,9 @@ func (c *conn) produce(h header, body []byte) error {
 		d.skipTags()
 		o.noTags()
 	}
+	if r.yielding != nil {
+		r.stopYielding()
+	}
 	if h.version >= produceThrottle {
 		o.int32(0)
 	}
@@ -163,9 +175,19 @@ func (c *conn) appendBatch(r *produceRequest, topic *engine.Topic, partition int
 			return err
 		}
 	}
+	ctx := c.running
+	if c.in.large != nil && topic.Settings.Durability == settings.Bucket {
+		if r.yielding == nil {
+			r.yielding, r.stopYielding = c.budget.untilContended(ctx)
+		}
+		ctx = r.yielding
+	}
 	c.batch[0] = batch
-	receipt, err := log.Append(c.running, c.batch[:]...)
+	receipt, err := log.Append(ctx, c.batch[:]...)
 	c.batch[0] = nil
+	if ctx != c.running && errors.Is(err, context.Canceled) {
+		return errYielded
+	}
 	if err != nil {
 		return err
 	}

@@ -205,6 +205,48 @@ func TestAckTimesOutWhileTheBucketIsAway(t *testing.T) {
 	})
 }
 
+// A partition with bucket durability takes no append before it has claimed its manifest.
+func TestARequestThatWaitsForTheBucketGivesWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var away atomic.Bool
+		n := startNode(t, piped, func(n *node) {
+			n.serverO.MaxInFlightBytes = 1 << 20
+			n.faults = func(membucket.Request) (f membucket.Fault) {
+				if away.Load() {
+					f.Delay = time.Hour
+				}
+				return f
+			}
+		})
+		n.createTopic("disk", nil)
+		away.Store(true)
+		defer away.Store(false)
+		n.createTopic("bucket", settings.Overrides{"durability": "bucket", "partitions": "3"})
+		large := batchOf(t, strings.Repeat("x", 300_000))
+		request := produceOf("bucket", 0, large)
+		for _, partition := range []int32{1, 2} {
+			request.Topics[0].Partitions = append(request.Topics[0].Partitions, produceOf("bucket", partition, large).Topics[0].Partitions...)
+		}
+
+		for _, test := range []struct{ alone, wait time.Duration }{
+			{0, contendedSilence},
+			{5*time.Second + progressInterval/2, progressInterval / 2},
+		} {
+			c := n.dial()
+			c.send(request)
+			synctest.Wait()
+			time.Sleep(test.alone)
+			began := time.Now()
+			n.dial().append("disk", 0, large)
+			equal(t, "wait of another topic's append", time.Since(began), test.wait)
+			for _, p := range c.receive(request).(*kmsg.ProduceResponse).Topics[0].Partitions {
+				expectCode(t, p.ErrorCode, kerr.KafkaStorageError)
+			}
+		}
+		expectUnused(t, n.server.budget)
+	})
+}
+
 func TestPipelinedRequestsOfEverySize(t *testing.T) {
 	n := startNode(t, func(n *node) { n.serverO.MaxInFlightBytes = 100 << 10 })
 	n.createTopic("t", nil)
