@@ -295,6 +295,30 @@ func TestListOffsetsAcrossTiers(t *testing.T) {
 	expectCode(t, fetched(c.do(fetchOf("t", trimmed-1)))[0].ErrorCode, kerr.OffsetOutOfRange)
 }
 
+func TestListOffsetsTimesOut(t *testing.T) {
+	for version, want := range map[int16]time.Duration{9: defaultTimeout, 10: 7 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			var away atomic.Bool
+			n := startNode(t, piped, func(n *node) {
+				n.faults = func(r membucket.Request) (f membucket.Fault) {
+					if away.Load() && r.Op == membucket.Get && strings.HasSuffix(r.Key, ".zst") {
+						f.Delay = time.Hour
+					}
+					return f
+				}
+			})
+			topic, c := n.createTopic("t", evicting()), n.dial()
+			c.append("t", 0, batchOf(t, "old"), batchOf(t, "new"))
+			n.awaitEviction(topic, 0, 1)
+			away.Store(true)
+			request, began := at(version, listOffsetsOf("t", 1)), time.Now()
+			request.TimeoutMillis = 7000
+			expectCode(t, listed(c.do(request)).ErrorCode, kerr.RequestTimedOut)
+			equal(t, fmt.Sprint("wait at version ", version), time.Since(began), want)
+		})
+	}
+}
+
 func BenchmarkFetch(b *testing.B) {
 	for _, size := range []int32{1 << 10, 1 << 20} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {

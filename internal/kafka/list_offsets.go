@@ -27,10 +27,16 @@ var specialSince = map[int64]int16{
 	earliestLocalOffset: 8, latestTieredOffset: 9, earliestPending: 11,
 }
 
+// listOffsetsTimeout is the version from which a request has a timeout.
+const listOffsetsTimeout = 10
+
 var noRecord = record.Record{Offset: noOffset, Epoch: noEpoch, Timestamp: -1}
 
 func (c *conn) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsResponse {
 	response := kmsg.NewPtrListOffsetsResponse()
+	if request.Version < listOffsetsTimeout {
+		request.TimeoutMillis = 0 // kmsg has filled in a default of its own
+	}
 	work := c.newPartitionWork(request.TimeoutMillis)
 	defer work.wait()
 	for _, t := range request.Topics {
