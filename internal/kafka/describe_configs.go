@@ -98,7 +98,7 @@ func (s *Server) brokerConfigs() []settings.Value {
 	if self, _ := s.members().Find(s.engine.NodeID()); self.Rack != "" {
 		values = append(values, settings.Value{Name: "broker.rack", Value: self.Rack, Kind: settings.String, Doc: "A partition's replicas are spread over racks."})
 	}
-	for _, v := range s.engine.Defaults().Replicated(s.engine.Clustered()).Describe(nil) {
+	for _, v := range s.engine.Defaults().Describe(nil) {
 		if v.Name = brokerNames[v.Name]; v.Name != "" {
 			values = append(values, v)
 		}
