@@ -147,9 +147,23 @@ func (e *Engine) AlterTopic(name string, edit func(settings.Overrides) error, dr
 
 // DeleteTopic removes a topic from the disk at once, and from the bucket after the grace period.
 func (e *Engine) DeleteTopic(name string) error {
+	return e.deleteTopic(func() (*Topic, error) { return e.Topic(name) })
+}
+
+// DeleteTopicByID is DeleteTopic, but spares a later topic of the same name.
+func (e *Engine) DeleteTopicByID(id manifest.TopicID) error {
+	return e.deleteTopic(func() (*Topic, error) { return e.TopicByID(id) })
+}
+
+// deleteTopic calls find once the node's topics are those of the catalog that it edits.
+func (e *Engine) deleteTopic(find func() (*Topic, error)) error {
 	_, err := e.catalog.change(func(c *manifest.Catalog) error {
-		t, err := e.changeable(name)
+		t, err := find()
 		if err != nil {
+			return err
+		}
+		name := t.Name
+		if _, err := e.changeable(name); err != nil {
 			return err
 		}
 		if t.Settings.DeletionProtection {

@@ -50,6 +50,10 @@ func (c *conn) growTopic(t kmsg.CreatePartitionsRequestTopic, dryRun bool) error
 		return err
 	}
 	topic, err = c.engine.AlterTopic(t.Topic, func(o settings.Overrides) error {
+		// Only now are the node's topics sure to be those of the catalog.
+		if latest, err := c.engine.Topic(t.Topic); err == nil && len(latest.Partitions) != len(topic.Partitions) {
+			return refuse(kerr.InvalidPartitions, "another request has just given topic %q %d partitions", t.Topic, len(latest.Partitions))
+		}
 		o[partitionsSetting] = strconv.Itoa(int(t.Count))
 		return nil
 	}, dryRun)

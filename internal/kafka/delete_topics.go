@@ -1,10 +1,13 @@
 package kafka
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierlog/tierlog/internal/auth"
+	"github.com/tierlog/tierlog/internal/engine"
 )
 
 func (c *conn) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopicsResponse {
@@ -45,5 +48,11 @@ func (c *conn) deleteTopic(ref topicRef, result *kmsg.DeleteTopicsResponseTopic)
 		return err
 	}
 	result.Topic, result.TopicID = &topic.Name, topic.ID
-	return c.engine.DeleteTopic(topic.Name)
+	if !ref.byID {
+		return c.engine.DeleteTopic(topic.Name)
+	}
+	if err = c.engine.DeleteTopicByID(topic.ID); errors.Is(err, engine.ErrUnknownTopic) {
+		return kerr.UnknownTopicID
+	}
+	return err
 }
