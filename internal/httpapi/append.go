@@ -35,7 +35,7 @@ func (c *call) appendRecords() error {
 	if topic, err := c.engine.Topic(name); err == nil {
 		rules = topic.Settings
 	}
-	memory := c.server.reserve()
+	memory := c.server.reserve(rules.Durability == settings.Bucket)
 	defer memory.release()
 	records, err := c.parseRecords(memory, rules)
 	if err != nil {

@@ -155,7 +155,7 @@ func TestOversizedRequests(t *testing.T) {
 
 func TestBackPressureOfMemory(t *testing.T) {
 	n := newNode(t, Options{MaxInFlightBytes: 4096})
-	other := n.reserve()
+	other := n.reserve(false)
 	if err := other.grow(4000); err != nil {
 		t.Fatal(err)
 	}
@@ -164,7 +164,7 @@ func TestBackPressureOfMemory(t *testing.T) {
 	// Alone, even a request above the limit runs; and each gives back what it took.
 	large := strings.Repeat("x", 5000)
 	n.post("t", large)
-	eventually(t, func() bool { return n.appendBytes.TryAcquire(4096) })
+	eventually(t, func() bool { return n.bodies.rest.TryAcquire(4096) })
 	if got := n.values("t", ""); got != large {
 		t.Errorf("got %.20q", got)
 	}

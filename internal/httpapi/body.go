@@ -12,6 +12,7 @@ import (
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/settings"
@@ -26,26 +27,44 @@ const (
 
 var byteOrderMark = []byte("\ufeff")
 
+// A bodyBudget bounds the memory of request bodies. Appends to topics with
+// durability bucket keep theirs while the bucket is away, so they have a part of
+// their own, and cannot hold up the rest.
+type bodyBudget struct{ bucket, rest *semaphore.Weighted }
+
+func newBodyBudget(each int64) bodyBudget {
+	return bodyBudget{semaphore.NewWeighted(each), semaphore.NewWeighted(each)}
+}
+
+func (b bodyBudget) part(awaitsBucket bool) *semaphore.Weighted {
+	if awaitsBucket {
+		return b.bucket
+	}
+	return b.rest
+}
+
 // A reservation is one request's share of MaxInFlightBytes. It grows with what
 // has arrived, so a slow client holds little, and it never waits, so requests
 // cannot deadlock. One that needs more than the whole limit runs alone.
 type reservation struct {
-	server *Server
-	bytes  int64
+	budget       *semaphore.Weighted
+	bytes, limit int64
 }
 
-func (s *Server) reserve() *reservation { return &reservation{server: s} }
+func (s *Server) reserve(awaitsBucket bool) *reservation {
+	return &reservation{budget: s.bodies.part(awaitsBucket), limit: s.opts.MaxInFlightBytes}
+}
 
 func (r *reservation) grow(n int) error {
-	more := min(int64(n), r.server.opts.MaxInFlightBytes-r.bytes)
-	if !r.server.appendBytes.TryAcquire(more) {
+	more := min(int64(n), r.limit-r.bytes)
+	if !r.budget.TryAcquire(more) {
 		return api.Errorf(api.Busy, "too many requests are in progress")
 	}
 	r.bytes += more
 	return nil
 }
 
-func (r *reservation) release() { r.server.appendBytes.Release(r.bytes) }
+func (r *reservation) release() { r.budget.Release(r.bytes) }
 
 // readAll reads at most limit bytes, and charges them to the reservation.
 func (r *reservation) readAll(from io.Reader, limit int64) ([]byte, error) {

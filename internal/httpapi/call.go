@@ -137,7 +137,7 @@ func (c *call) untilStop() (context.Context, context.CancelFunc) {
 
 // readDocument decodes a JSON body. An empty one leaves the document as it is.
 func readDocument[T any](c *call, into *T) error {
-	memory := c.server.reserve()
+	memory := c.server.reserve(false)
 	defer memory.release()
 	body, err := c.readBody(memory, min(maxDocumentBytes, c.server.opts.MaxBodyBytes))
 	if body = bytes.TrimSpace(bytes.TrimPrefix(body, byteOrderMark)); err != nil || len(body) == 0 {

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -390,4 +391,37 @@ func TestFullBudgetsDoNotWaitForEachOther(t *testing.T) {
 		writers.Go(func() { n.do(appendT+"?format=records", body).is(200) })
 	}
 	writers.Wait()
+}
+
+func TestAppendsThatAwaitTheBucketHoldUpNoOthers(t *testing.T) {
+	var away atomic.Bool
+	bucket := membucket.New()
+	c := newCluster(t, Options{MaxInFlightBytes: 4096}, func(o *cluster.Options) {
+		o.Engine.Bucket = bucket.Connect(func(membucket.Request) (fault membucket.Fault) {
+			if away.Load() {
+				fault.Err = errors.New("the bucket is away")
+			}
+			return fault
+		})
+	})
+	leader := c.create("slow", `{"durability": "bucket"}`)[0]
+	beside := slices.Index(c.create("t", `{"partitions": 3}`), leader)
+	through, large := c.other(leader), strings.Repeat("x", 2*smallQuestionBytes)
+	through.post("slow", "first")
+
+	away.Store(true)
+	var waiting sync.WaitGroup
+	waiting.Go(func() { through.post("slow", large) })
+	forwarded := c.nodes[leader].peerBodies.bucket
+	eventually(t, func() bool {
+		free := forwarded.TryAcquire(1)
+		if free {
+			forwarded.Release(1)
+		}
+		return !free
+	})
+	through.do("POST /v1/topics/slow/records", "more").is(503, `"busy"`)
+	through.do(fmt.Sprint(appendT, "?partition=", beside), large).is(200)
+	away.Store(false)
+	waiting.Wait()
 }

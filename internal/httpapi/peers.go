@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/replication"
 )
@@ -50,14 +52,17 @@ type question[In, Out any] struct {
 	answer func(*call, context.Context, In) (Out, error)
 	// once forbids asking again when the answer is lost.
 	once bool
+	// awaitsBucket chooses the part of the budget that a large question draws on.
+	awaitsBucket bool
 }
 
 // Peers returns the handler for what other nodes ask of this one. It asks for
 // no credentials, so it must be served on the cluster's tunnels and nowhere else.
 func (s *Server) Peers() http.Handler {
 	mux := http.NewServeMux()
-	servePeers(s, mux, askToRead, (*call).serveRead)
+	servePeers(s, mux, askToRead, s.peerBodies.rest, (*call).serveRead)
 	askToWrite.serve(s, mux)
+	askToWriteThrough.serve(s, mux)
 	askToCatchUp.serve(s, mux)
 	askToTrim.serve(s, mux)
 	askToFlush.serve(s, mux)
@@ -73,7 +78,7 @@ func (s *Server) Peers() http.Handler {
 }
 
 func (q question[In, Out]) serve(s *Server, mux *http.ServeMux) {
-	servePeers(s, mux, q.name, func(c *call, in In) error {
+	servePeers(s, mux, q.name, s.peerBodies.part(q.awaitsBucket), func(c *call, in In) error {
 		out, err := q.answer(c, c.r.Context(), in)
 		if err != nil {
 			return err
@@ -86,7 +91,7 @@ func (q question[In, Out]) serve(s *Server, mux *http.ServeMux) {
 	})
 }
 
-func servePeers[In any](s *Server, mux *http.ServeMux, name string, handle func(*call, In) error) {
+func servePeers[In any](s *Server, mux *http.ServeMux, name string, budget *semaphore.Weighted, handle func(*call, In) error) {
 	serve := func(c *call) (err error) {
 		if c.backend, err = s.serving(); err != nil {
 			return fmt.Errorf("%w: %w", errNotYet, err)
@@ -94,10 +99,10 @@ func servePeers[In any](s *Server, mux *http.ServeMux, name string, handle func(
 		if c.r.ContentLength > smallQuestionBytes {
 			// The decoder holds the message and its content.
 			size := min(2*c.r.ContentLength, s.opts.MaxInFlightBytes)
-			if err := s.peerBytes.Acquire(c.r.Context(), size); err != nil {
+			if err := budget.Acquire(c.r.Context(), size); err != nil {
 				return err
 			}
-			defer s.peerBytes.Release(size)
+			defer budget.Release(size)
 		}
 		var in In
 		if err := gob.NewDecoder(c.r.Body).Decode(&in); err != nil {

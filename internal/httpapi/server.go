@@ -52,8 +52,9 @@ type Options struct {
 
 	// MaxBodyBytes bounds one body, before and after it is decompressed.
 	MaxBodyBytes int64
-	// MaxInFlightBytes bounds the memory of all appends, and that of all reads.
-	// In a cluster, as much again is for those that other nodes forward.
+	// MaxInFlightBytes bounds the memory of appends to topics with durability
+	// bucket, that of all other appends, and that of all reads. In a cluster, as
+	// much again is for those that other nodes forward.
 	MaxInFlightBytes int64
 
 	// Version, BucketURL and Slots are for the status.
@@ -72,10 +73,12 @@ type Server struct {
 	stopping context.Context
 	stop     context.CancelFunc
 
-	appendBytes, readers, inflaters *semaphore.Weighted
+	bodies             bodyBudget
+	readers, inflaters *semaphore.Weighted
 	// Other nodes' questions have budgets of their own. If they drew on those
 	// that this node's clients hold while it asks, two nodes could wait for each other.
-	peerBytes, peerReaders *semaphore.Weighted
+	peerBodies  bodyBudget
+	peerReaders *semaphore.Weighted
 
 	// electionWait is maxElectionWait outside tests.
 	electionWait time.Duration
@@ -104,10 +107,10 @@ func New(o Options) *Server {
 	s := &Server{
 		opts:         o,
 		started:      time.Now(),
-		appendBytes:  semaphore.NewWeighted(o.MaxInFlightBytes),
+		bodies:       newBodyBudget(o.MaxInFlightBytes),
 		readers:      semaphore.NewWeighted(readers),
 		inflaters:    semaphore.NewWeighted(maxInflaters),
-		peerBytes:    semaphore.NewWeighted(o.MaxInFlightBytes),
+		peerBodies:   newBodyBudget(o.MaxInFlightBytes),
 		peerReaders:  semaphore.NewWeighted(readers),
 		electionWait: maxElectionWait,
 	}

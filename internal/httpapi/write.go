@@ -7,6 +7,7 @@ import (
 
 	"github.com/tierlog/tierlog/internal/api"
 	"github.com/tierlog/tierlog/internal/engine"
+	"github.com/tierlog/tierlog/internal/settings"
 	"github.com/tierlog/tierlog/tiering"
 )
 
@@ -17,7 +18,11 @@ type writeRequest struct {
 	All    bool
 }
 
-var askToWrite = question[writeRequest, []tiering.Receipt]{name: "write", answer: (*call).writeLed, once: true}
+var (
+	askToWrite = question[writeRequest, []tiering.Receipt]{name: "write", answer: (*call).writeLed, once: true}
+	// askToWriteThrough is for topics with durability bucket.
+	askToWriteThrough = question[writeRequest, []tiering.Receipt]{name: "write-through", answer: (*call).writeLed, once: true, awaitsBucket: true}
+)
 
 // write has each share appended by its leader, at most once. It fails with
 // api.Busy only if it knows that none was.
@@ -25,6 +30,10 @@ func (c *call) write(ctx context.Context, topic *engine.Topic, shares []engine.S
 	places, byPartition := make([]place, len(shares)), make(map[int32]engine.Share, len(shares))
 	for i, share := range shares {
 		places[i], byPartition[share.Partition] = placeOf(topic, share.Partition), share
+	}
+	toWrite := askToWrite
+	if topic.Settings.Durability == settings.Bucket {
+		toWrite = askToWriteThrough
 	}
 	err := c.persist(ctx, func() error { return c.checkWritable(places, all) })
 	var receipts map[place]tiering.Receipt
@@ -35,7 +44,7 @@ func (c *call) write(ctx context.Context, topic *engine.Topic, shares []engine.S
 			for _, p := range led {
 				request.Shares = append(request.Shares, byPartition[p.Partition])
 			}
-			receipts, err := askToWrite.ask(ctx, c, node, request)
+			receipts, err := toWrite.ask(ctx, c, node, request)
 			if err == nil || misdirected(err) {
 				return receipts, err
 			}
