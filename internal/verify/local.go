@@ -74,13 +74,21 @@ func (p *partition) openLocal(ctx context.Context) (err error) {
 		p.diskDamage(dir.path, remote.Range{}, l.err.Error())
 		return nil
 	}
-	if l.own = p.cluster == nil && tiering.WrittenIn(l.Log, p.node.Tenure); l.own {
+	if l.own = p.cluster == nil && p.inTenure(l.Log); l.own {
 		p.holder.Store(true)
 	}
 	if err := p.verifyLocal(); err != nil {
 		return errors.Join(err, p.closeLocal())
 	}
 	return nil
+}
+
+// inTenure reports whether a directory has served in the store's present tenure.
+// Its mark goes with a lost checkpoint. On the holder's disk its leader epochs
+// then decide, as they do when a start restores it.
+func (p *partition) inTenure(l *hot.Log) bool {
+	b, journal, tenure := l.Bounds(), p.disk.journal, p.node.Tenure
+	return tiering.WrittenIn(l, tenure) || journal.Known() && journal.Tenure == tenure && b.End > b.Start && l.Epochs().At(b.End-1) >= tenure
 }
 
 // lacksMeans reports whether an error is for want of room, rights or resources, and so says nothing of the files.

@@ -105,6 +105,17 @@ func TestDirectoryThatDoesNotOpenIsReportedAsALoss(t *testing.T) {
 	})
 }
 
+// The checkpoint has the mark by which a directory is known as the writer's.
+func TestUnshippedRecordsOutliveALostCheckpoint(t *testing.T) {
+	withNode(t, func(t *testing.T, n *node) {
+		n.withUnshipped()
+		succeed(t, os.Remove(filepath.Join(n.dir, "t-0", "tierlog.checkpoint")))
+		n.flipFile(n.segment(3, ".log"), 400)
+		n.repair(n.segment(3, ".log"), false)
+		n.recovered(14)
+	})
+}
+
 func TestTornWriteIsNoDamage(t *testing.T) {
 	withNode(t, func(t *testing.T, n *node) {
 		n.stocked(kept).crash()
