@@ -197,7 +197,8 @@ func (p *partition) rewrite(ctx context.Context, claimed *manifest.Partition, f 
 	key, done := claimed.NewKey(f.Base)
 	defer done()
 	r := remote.Range{Base: f.Base, End: f.End}
-	s, err := p.writeObject(ctx, key, r, remote.Trailer{FirstAppend: f.FirstAppend, LastAppend: f.LastAppend, Producers: producers}, sources)
+	trailer := remote.Trailer{FirstAppend: f.FirstAppend, LastAppend: f.LastAppend, MaxTimestamp: f.MaxTimestamp, Producers: producers}
+	s, err := p.writeObject(ctx, key, r, trailer, sources)
 	if err != nil {
 		return err
 	}
@@ -222,23 +223,44 @@ func (p *partition) writeObject(ctx context.Context, key string, r remote.Range,
 		Base: r.Base, KeyFilters: p.settings.KeyIndex(), CountTombstones: true, IndexInterval: p.settings.IndexIntervalBytes,
 	})
 	defer w.Abort()
-	at := r.Base
+	at, endsLost, greatest := r.Base, false, int64(0)
 	for b, err := range merge(r, sources...) {
 		if err == nil && (b.BaseOffset() < at || b.EndOffset() > r.End) {
 			err = gap{max(b.BaseOffset(), at), min(b.EndOffset(), r.End)}
 		}
 		if g, ok := errors.AsType[gap](err); ok {
 			w.AddDamage(g.Base, g.End)
-			at, err = g.End, nil
+			at, endsLost, err = g.End, true, nil
 		} else if err == nil {
-			at, err = b.EndOffset(), w.Add(b)
+			at, endsLost, greatest, err = b.EndOffset(), false, max(greatest, b.MaxTimestamp()), w.Add(b)
 		}
 		if err != nil {
 			return remote.Segment{}, err
 		}
 	}
+	// A search by time passes over the object unless it asks for at most its
+	// greatest timestamp, so that has to account for what is lost at its end.
+	if endsLost && t.MaxTimestamp <= greatest {
+		var err error
+		if t.MaxTimestamp, err = p.timestampFrom(ctx, r.End, t.LastAppend); err != nil {
+			return remote.Segment{}, err
+		}
+	}
 	t.End, t.Epochs = r.End, p.epochs.Between(r.Base, r.End)
 	return w.Finish(t)
+}
+
+// timestampFrom returns the greatest timestamp of the first sound batch from an offset on, or otherwise if there is none.
+func (p *partition) timestampFrom(ctx context.Context, offset, otherwise int64) (int64, error) {
+	for b, err := range merge(remote.Range{Base: offset, End: math.MaxInt64}, p.fromDisk, p.fromManifest(ctx), p.fromTail(ctx)) {
+		if err == nil {
+			return b.MaxTimestamp(), nil
+		}
+		if _, isGap := errors.AsType[gap](err); !isGap {
+			return 0, err
+		}
+	}
+	return otherwise, nil
 }
 
 // producersAt returns the disk's producer state at an offset, or nil if it has none.
@@ -324,7 +346,9 @@ func (p *partition) extend(ctx context.Context, claimed *manifest.Partition, pie
 	}
 	key, done := claimed.NewKey(r.Base)
 	defer done()
-	trailer := remote.Trailer{FirstAppend: piece.FirstAppend.UnixMilli(), LastAppend: piece.LastAppend.UnixMilli(), Producers: producers}
+	trailer := remote.Trailer{
+		FirstAppend: piece.FirstAppend.UnixMilli(), LastAppend: piece.LastAppend.UnixMilli(), MaxTimestamp: piece.MaxTimestamp, Producers: producers,
+	}
 	s, err := p.writeObject(ctx, key, r, trailer, sources)
 	if err == nil {
 		err = claimed.Append([]remote.Segment{s}, p.epochs.Between(r.Base, r.End))
