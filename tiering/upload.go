@@ -184,22 +184,39 @@ func (l *Log) uploadSegment(key string, s hot.Segment, base int64, raw bool) (re
 		Base: base, KeyFilters: topic.KeyIndex(), CountTombstones: true, Raw: raw, IndexInterval: topic.IndexIntervalBytes,
 		Source: io.NewSectionReader(source, 0, int64(source.Len())),
 	})
+	endsDamaged, greatest := false, int64(-1)
 	for b, err := range local.Scan(base, s.End) {
 		if damage, ok := errors.AsType[*hot.DamageError](err); ok {
 			w.ForgetSource()
-			err = l.uploadDamaged(w, s, max(damage.Base, base), damage)
+			endsDamaged, err = true, l.uploadDamaged(w, s, max(damage.Base, base), damage)
 		} else if err == nil {
-			err = w.Add(b)
+			endsDamaged, greatest, err = false, max(greatest, b.MaxTimestamp()), w.Add(b)
 		}
 		if err != nil {
 			w.Abort()
 			return remote.Segment{}, err
 		}
 	}
+	// Recovery cannot count the timestamps of batches that it finds damaged, and a
+	// search by time would pass over them.
+	if endsDamaged && s.MaxTimestamp <= greatest {
+		s.MaxTimestamp = timestampAfter(local, s)
+	}
 	return w.Finish(remote.Trailer{
 		End: s.End, FirstAppend: s.FirstAppend.UnixMilli(), LastAppend: s.LastAppend.UnixMilli(), Producers: producers,
 		Epochs: local.Epochs().Between(base, s.End), MaxTimestamp: s.MaxTimestamp,
 	})
+}
+
+// timestampAfter returns the greatest timestamp of the first sound batch after
+// a segment or, if there is none, the time of the segment's last append.
+func timestampAfter(local *hot.Log, s hot.Segment) int64 {
+	for b, err := range local.Scan(s.End, local.Bounds().End) {
+		if err == nil {
+			return b.MaxTimestamp()
+		}
+	}
+	return s.LastAppend.UnixMilli()
 }
 
 // uploadDamaged takes a damaged range from the tail, as far as that holds it,

@@ -235,21 +235,31 @@ func TestWhatIsSetAsideCausesNoStormOfRolls(t *testing.T) {
 }
 
 func TestLookupByTimeDoesNotPassOverLostRecords(t *testing.T) {
-	inBubble(t, func(t *testing.T, m *machine) {
-		m.start().create("t", tiny)
-		m.outage()
-		for i := range int64(8) {
-			_, err := m.tryAppend("t", record.Record{Timestamp: 100 + i, Value: numbered(i)})
-			succeed(t, err)
-		}
-		m.kill()
-		m.flipFile("/data/t-0/00000000000000000000.log", func(size int) int { return size - 9 })
-		m.mend()
-		m.start().stop()
-		if r, _, err := m.twin().start().log("t").OffsetForTime(t.Context(), 102); err == nil {
-			t.Errorf("the record at time 102 is lost, but the lookup gave offset %d", r.Offset)
-		}
-	})
+	// Only the checkpoint knows the timestamps of what is damaged.
+	for _, checkpointToo := range []bool{false, true} {
+		inBubble(t, func(t *testing.T, m *machine) {
+			m.start().create("t", tiny)
+			m.outage()
+			for i := range int64(8) {
+				_, err := m.tryAppend("t", record.Record{Timestamp: 100 + i, Value: numbered(i)})
+				succeed(t, err)
+			}
+			m.kill()
+			m.flipFile("/data/t-0/00000000000000000000.log", func(size int) int { return size - 9 })
+			if checkpointToo {
+				succeed(t, m.fs.Remove("/data/t-0/tierlog.checkpoint"))
+			}
+			m.mend()
+			m.start().stop()
+			log := m.twin().start().log("t")
+			if r, _, err := log.OffsetForTime(t.Context(), 102); err == nil {
+				t.Errorf("the record at time 102 is lost, but the lookup gave offset %d", r.Offset)
+			}
+			if r, _, err := log.OffsetForTime(t.Context(), 104); err != nil || r.Offset != 4 {
+				t.Errorf("the lookup of time 104 gave offset %d: %v", r.Offset, err)
+			}
+		})
+	}
 }
 
 func TestLostTailObjectIsNotTakenForTheEnd(t *testing.T) {
