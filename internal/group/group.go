@@ -65,6 +65,10 @@ type group struct {
 	instances map[string]*member   // Static members.
 	invited   map[string]time.Time // Ids handed out and not yet used, with their expiry.
 
+	// assignedBytes is the size of the last assignments. It outlasts them, so
+	// that a rebalance has room for as much again.
+	assignedBytes int
+
 	// deadline ends the wait for joins, then the wait for syncs, and in an empty
 	// group the wait for anyone at all. It is zero if nothing is awaited.
 	deadline time.Time
@@ -139,9 +143,9 @@ func (p *profile) size() int {
 
 // size returns about how much memory the group takes.
 func (g *group) size() int {
-	size := overheadBytes*(1+len(g.invited)) + len(g.protocolType)
+	size := overheadBytes*(1+len(g.invited)) + len(g.protocolType) + g.assignedBytes
 	for _, m := range g.members {
-		size += m.size() + len(m.assignment)
+		size += m.size()
 	}
 	return size
 }
@@ -378,7 +382,7 @@ func (g *group) assign(assignments []kmsg.SyncGroupRequestGroupAssignment, room 
 	for _, a := range assignments {
 		size += len(a.MemberAssignment)
 	}
-	if size > max(room, 0) {
+	if size > max(room, 0)+g.assignedBytes {
 		return kerr.CoordinatorNotAvailable
 	}
 	for _, a := range assignments {
@@ -386,7 +390,7 @@ func (g *group) assign(assignments []kmsg.SyncGroupRequestGroupAssignment, room 
 			m.assignment = bytes.Clone(a.MemberAssignment)
 		}
 	}
-	g.state = stable
+	g.state, g.assignedBytes = stable, size
 	return nil
 }
 

@@ -269,6 +269,16 @@ func TestMembersAndMemoryAreBounded(t *testing.T) {
 	})
 }
 
+func TestAGroupThatDoesNotGrowRebalancesPastTheLimit(t *testing.T) {
+	groupTest(t, func(r *rig) {
+		a, b := r.pair("", "")
+		r.mu.Lock()
+		r.bytes = int(r.engine.MemoryBytes()/memoryShare) + 1 // as another group's name can make it
+		r.mu.Unlock()
+		r.settle(a.join(), b.join())
+	})
+}
+
 func TestClientThatHangsUpIsNotWaitedFor(t *testing.T) {
 	groupTest(t, func(r *rig) {
 		a, b := r.pair("", "")

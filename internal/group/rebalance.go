@@ -114,7 +114,7 @@ func (g *group) beginGeneration(now time.Time) {
 	g.gathering = time.Time{}
 	if len(g.members) == 0 {
 		g.generation++
-		g.state, g.protocol, g.deadline = empty, "", now.Add(emptyLifetime)
+		g.state, g.protocol, g.assignedBytes, g.deadline = empty, "", 0, now.Add(emptyLifetime)
 		return
 	}
 	g.deadline = now.Add(g.rebalanceTimeout())
