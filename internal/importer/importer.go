@@ -126,6 +126,12 @@ func (p *Plan) surveyTopic(ctx context.Context, name string, replicas []*Partiti
 		}
 		t.Compacted = t.Compacted || r.cleaned
 	}
+	for _, r := range replicas {
+		// The notes of a replica that is passed over are not shown, but it may have been the best.
+		if taken := best[r.Number]; len(t.Refused) == 0 && taken != r && r.flushed > max(r.End, taken.End) {
+			taken.note("it ends at offset %d, but Kafka had flushed the replica in %s up to %d; files may be missing or cut short there", taken.End, r.Directory, r.flushed)
+		}
+	}
 	for _, number := range slices.Sorted(maps.Keys(best)) {
 		t.Partitions = append(t.Partitions, best[number])
 	}

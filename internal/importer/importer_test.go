@@ -392,6 +392,21 @@ func TestALogThatEndsBeforeItsRecoveryPointIsReported(t *testing.T) {
 	}
 }
 
+func TestAReplicaThatWasCutShortIsReportedThoughAnotherIsTaken(t *testing.T) {
+	for flushed, want := range map[string]int{"3": 0, "9": 1} {
+		cut, behind := newBroker(t), newBroker(t)
+		cut.segment("t-0", 0, plain(0, 2))
+		cut.write("recovery-point-offset-checkpoint", "0\n1\nt 0 "+flushed+"\n")
+		behind.segment("t-0", 0, plain(0, 2), plain(2, 3))
+		plan, err := Survey(t.Context(), Options{Sources: []string{cut.dir, behind.dir}})
+		succeed(t, err)
+		notes := plan.Topics[0].Partitions[0].Notes
+		if len(notes) != want || want > 0 && !strings.Contains(notes[0], cut.dir) {
+			t.Errorf("with the other flushed up to %s, the notes are %q", flushed, notes)
+		}
+	}
+}
+
 func TestARefusedGroupIsNotReportedAsImported(t *testing.T) {
 	withNode(t, func(t *testing.T, k broker, n *node) {
 		k.segment("t-0", 0, plain(0, 2))
