@@ -51,8 +51,12 @@ func (c *conn) growTopic(t kmsg.CreatePartitionsRequestTopic, dryRun bool) error
 	}
 	topic, err = c.engine.AlterTopic(t.Topic, func(o settings.Overrides) error {
 		// Only now are the node's topics sure to be those of the catalog.
-		if latest, err := c.engine.Topic(t.Topic); err == nil && len(latest.Partitions) != len(topic.Partitions) {
-			return refuse(kerr.InvalidPartitions, "another request has just given topic %q %d partitions", t.Topic, len(latest.Partitions))
+		latest, err := c.engine.Topic(t.Topic)
+		if err != nil {
+			return err
+		}
+		if have := len(latest.Partitions); have >= int(t.Count) || len(placement) > 0 && have != len(topic.Partitions) {
+			return refuse(kerr.InvalidPartitions, "another request has just given topic %q %d partitions", t.Topic, have)
 		}
 		o[partitionsSetting] = strconv.Itoa(int(t.Count))
 		return nil

@@ -76,16 +76,27 @@ func TestAStaleTopicIDDeletesNothing(t *testing.T) {
 	})
 }
 
-// Its assignment would move partitions that the first request has made.
-func TestASecondRequestForTheSamePartitionsIsRefused(t *testing.T) {
-	withNodeBehind(t, func(e *engine.Engine) error {
-		_, err := e.AlterTopic("t", func(o settings.Overrides) error {
-			o[partitionsSetting] = "2"
-			return nil
-		}, false)
-		return err
-	}, func(t *testing.T, behind *node, _ *engine.Topic) {
-		request := &kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "t", Count: 2}}}
-		expectCode(t, behind.dial().do(request).(*kmsg.CreatePartitionsResponse).Topics[0].ErrorCode, kerr.InvalidPartitions)
-	})
+func TestPartitionsAreAddedToThoseOfTheCatalog(t *testing.T) {
+	both := kmsg.CreatePartitionsRequestTopicAssignment{Replicas: []int32{0, 1}}
+	for name, test := range map[string]struct {
+		count      int32
+		assignment []kmsg.CreatePartitionsRequestTopicAssignment
+		code       int16
+	}{
+		"the same count": {2, nil, kerr.InvalidPartitions.Code},
+		"a higher count": {3, nil, 0},
+		// This would move the partition that the first request has made.
+		"an assignment": {3, []kmsg.CreatePartitionsRequestTopicAssignment{both, both}, kerr.InvalidPartitions.Code},
+	} {
+		withNodeBehind(t, func(e *engine.Engine) error {
+			_, err := e.AlterTopic("t", func(o settings.Overrides) error {
+				o[partitionsSetting] = "2"
+				return nil
+			}, false)
+			return err
+		}, func(t *testing.T, behind *node, _ *engine.Topic) {
+			request := &kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "t", Count: test.count, Assignment: test.assignment}}}
+			equal(t, "code for "+name, behind.dial().do(request).(*kmsg.CreatePartitionsResponse).Topics[0].ErrorCode, test.code)
+		})
+	}
 }
