@@ -41,7 +41,7 @@ limits:
   disk: auto                    # all under data_dirs, cache included: 10GiB, or 4/5 of a smaller volume
   cache: auto                   # chunks read from the bucket: a tenth of the disk limit, and at most 4/5
   connections: 1024             # for each listener
-  in_flight_bytes: auto         # requests in memory, for each listener: an eighth of the memory limit
+  in_flight_bytes: auto         # requests in memory, for each kind of request: an eighth of the memory limit
   request_bytes: 100MiB         # the largest Kafka request
   http_body_bytes: 16MiB        # the largest HTTP body, once decompressed
   idle_timeout: 10m             # a silent connection is closed after this

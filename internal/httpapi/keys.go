@@ -58,7 +58,8 @@ func (c *call) getKey() error {
 	// Without filters this scans the topic, so it has no time limit and counts as a read.
 	ctx, cancel := c.untilStop()
 	defer cancel()
-	release, err := c.takeReadTurn(ctx)
+	logs, elsewhere := c.led(places...) // what another leader has on its disk is not known here
+	release, err := c.takeReadTurn(ctx, elsewhere != nil || mayNeedBucket(ctx, 0, logs...))
 	if err != nil {
 		return err
 	}
@@ -96,7 +97,7 @@ func (c *call) searchLed(ctx context.Context, in keyRequest) ([]latest, error) {
 		return nil, err
 	}
 	if c.fromPeer { // a client's request has its turn already
-		release, err := c.takeReadTurn(ctx)
+		release, err := c.takeReadTurn(ctx, mayNeedBucket(ctx, 0, logs...))
 		if err != nil {
 			return nil, err
 		}

@@ -15,11 +15,6 @@ import (
 )
 
 const (
-	// readerBytes is about what a read holds while it copies records out. One
-	// that waits for appends holds nothing.
-	readerBytes = 1 << 20
-	minReaders  = 4
-
 	// heartbeat is the longest silence on a stream of events.
 	heartbeat = 15 * time.Second
 
@@ -211,7 +206,7 @@ func (r *read) run(ctx context.Context) error {
 
 // catchUp sends the records up to the present end of the log.
 func (r *read) catchUp(ctx context.Context) error {
-	release, err := r.call.takeReadTurn(ctx)
+	release, err := r.call.takeReadTurn(ctx, mayNeedBucket(ctx, r.next, r.log))
 	if err != nil {
 		return err
 	}
@@ -228,20 +223,6 @@ func (r *read) catchUp(ctx context.Context) error {
 			return err
 		}
 	}
-}
-
-// takeReadTurn waits until there is memory for one more read.
-func (c *call) takeReadTurn(ctx context.Context) (release func(), err error) {
-	readers := c.server.readers
-	if c.fromPeer {
-		readers = c.server.peerReaders
-	}
-	ctx, cancel := context.WithTimeout(ctx, maxWait)
-	defer cancel()
-	if err = readers.Acquire(ctx, 1); errors.Is(err, context.DeadlineExceeded) {
-		err = api.Errorf(api.Busy, "too many reads are in progress")
-	}
-	return func() { readers.Release(1) }, err
 }
 
 // overtaken reports whether err came of the log start passing the position.

@@ -73,12 +73,13 @@ type Server struct {
 	stopping context.Context
 	stop     context.CancelFunc
 
-	bodies             bodyBudget
-	readers, inflaters *semaphore.Weighted
+	bodies    bodyBudget
+	readers   readTurns
+	inflaters *semaphore.Weighted
 	// Other nodes' questions have budgets of their own. If they drew on those
 	// that this node's clients hold while it asks, two nodes could wait for each other.
 	peerBodies  bodyBudget
-	peerReaders *semaphore.Weighted
+	peerReaders readTurns
 
 	// electionWait is maxElectionWait outside tests.
 	electionWait time.Duration
@@ -103,15 +104,14 @@ func New(o Options) *Server {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.MaxBodyBytes = cmp.Or(o.MaxBodyBytes, defaultMaxBodyBytes)
 	o.MaxInFlightBytes = cmp.Or(o.MaxInFlightBytes, defaultMaxInFlightBytes)
-	readers := max(minReaders, o.MaxInFlightBytes/readerBytes)
 	s := &Server{
 		opts:         o,
 		started:      time.Now(),
 		bodies:       newBodyBudget(o.MaxInFlightBytes),
-		readers:      semaphore.NewWeighted(readers),
+		readers:      newReadTurns(o.MaxInFlightBytes),
 		inflaters:    semaphore.NewWeighted(maxInflaters),
 		peerBodies:   newBodyBudget(o.MaxInFlightBytes),
-		peerReaders:  semaphore.NewWeighted(readers),
+		peerReaders:  newReadTurns(o.MaxInFlightBytes),
 		electionWait: maxElectionWait,
 	}
 	s.stopping, s.stop = context.WithCancel(context.Background())
