@@ -46,7 +46,7 @@ const (
 	maxExplainedBytes = 64 << 10
 )
 
-var errYielded = refuse(kerr.KafkaStorageError, "the partition is waiting for the bucket, and other requests for this one's memory")
+var errYielded = refuse(kerr.KafkaStorageError, "the partition is not ready to write, and other requests are waiting for this one's memory")
 
 // produceRequest is the head of a Produce request, and a place in its body.
 type produceRequest struct {
@@ -56,8 +56,8 @@ type produceRequest struct {
 	refusal error // applies to every partition
 	topics  decoder
 
-	// yielding is set once a large request has come to a topic with bucket
-	// durability. It ends that topic's wait when others need the frame's memory.
+	// yielding is set once a large request has come to a partition that may wait
+	// for the bucket. It ends that wait when others need the frame's memory.
 	yielding     context.Context
 	stopYielding context.CancelFunc
 }
@@ -176,7 +176,7 @@ func (c *conn) appendBatch(r *produceRequest, topic *engine.Topic, partition int
 		}
 	}
 	ctx := c.running
-	if c.in.large != nil && topic.Settings.Durability == settings.Bucket {
+	if c.in.large != nil && (topic.Settings.Durability == settings.Bucket || c.loading(log)) {
 		if r.yielding == nil {
 			r.yielding, r.stopYielding = c.budget.untilContended(ctx)
 		}
@@ -204,6 +204,12 @@ func (c *conn) appendBatch(r *produceRequest, topic *engine.Topic, partition int
 	encodeProduced(o, r.version, receipt, logStart, nil)
 	o.noTags()
 	return nil
+}
+
+// loading reports whether a log is not ready yet, as during its restore.
+func (c *conn) loading(log *tiering.Log) bool {
+	_, err := log.Bounds(c.noWait)
+	return errors.Is(err, context.Canceled)
 }
 
 // refuseBatch writes the result of a partition whose batch was not appended.

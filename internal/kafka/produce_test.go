@@ -247,6 +247,34 @@ func TestARequestThatWaitsForTheBucketGivesWay(t *testing.T) {
 	})
 }
 
+func TestARequestThatWaitsForARestoreGivesWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var away atomic.Bool
+		n := startNode(t, piped, func(n *node) { n.serverO.MaxInFlightBytes = 1 << 20 })
+		id := n.createTopic("old", nil).ID.String()
+		n.warm("old")
+		n.faults = func(r membucket.Request) (f membucket.Fault) {
+			if away.Load() && strings.Contains(r.Key, id) {
+				f.Delay = time.Hour
+			}
+			return f
+		}
+		away.Store(true)
+		defer away.Store(false)
+		n.restore()
+		n.createTopic("new", nil)
+
+		large := batchOf(t, strings.Repeat("x", 600_000))
+		c, request := n.dial(), produceOf("old", 0, large)
+		c.send(request)
+		synctest.Wait()
+		began := time.Now()
+		n.dial().append("new", 0, large)
+		equal(t, "wait of another topic's append", time.Since(began), contendedSilence)
+		expectCode(t, c.receive(request).(*kmsg.ProduceResponse).Topics[0].Partitions[0].ErrorCode, kerr.KafkaStorageError)
+	})
+}
+
 func TestPipelinedRequestsOfEverySize(t *testing.T) {
 	n := startNode(t, func(n *node) { n.serverO.MaxInFlightBytes = 100 << 10 })
 	n.createTopic("t", nil)
