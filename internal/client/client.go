@@ -115,8 +115,7 @@ func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
 	if failure := new(api.Error); json.Unmarshal(text, failure) == nil && failure.Code != "" {
 		return nil, failure
 	}
-	switch response.StatusCode {
-	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+	if response.StatusCode >= http.StatusInternalServerError {
 		return nil, c.connectionError(ctx, fmt.Errorf("a proxy answered %s", response.Status))
 	}
 	return nil, fmt.Errorf("%s answered %s: %.200q", c.base, response.Status, bytes.TrimSpace(text))

@@ -44,7 +44,7 @@ func TestWhereAReadResumesBeforeItsFirstRecord(t *testing.T) {
 }
 
 func TestAProxyWithoutTheServerCountsAsNoAnswer(t *testing.T) {
-	for _, status := range []int{http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout} {
+	for _, status := range []int{500, 502, 503, 504, 524} {
 		synctest.Test(t, func(t *testing.T) {
 			var requests atomic.Int32
 			c, disconnect := InProcess(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
