@@ -191,6 +191,30 @@ func TestANodeWithAnotherEtcdTakesNothing(t *testing.T) {
 	})
 }
 
+func TestANodeWhoseDefaultsContradictATopicStops(t *testing.T) {
+	inCluster(t, 3, nil, func(r *rig) {
+		r.append(5)
+		odd := r.followers()[0]
+		r.Stop(odd)
+		r.adjust = func(o *cluster.Options) { o.Engine.TopicDefaults = settings.Overrides{"min.compaction.lag.ms": "2h"} }
+		r.Start(odd)
+		r.AwaitInSync()
+		leader := r.engine(r.leader())
+		_, err := leader.CreateTopic("clashing", settings.Overrides{"max.compaction.lag.ms": "1h"}, false)
+		r.must(err)
+		time.Sleep(time.Minute)
+		r.refused(r.engine(odd).Err(), settings.ErrInvalid)
+		r.Kill(odd)
+		r.refused(r.Join(odd), settings.ErrInvalid)
+		r.appendTo(leader, 5, true)
+
+		r.adjust = nil
+		r.Start(odd)
+		r.AwaitInSync()
+		r.expect()
+	})
+}
+
 func TestAMovedPartitionCopiesOnlyWhatIsNotInSegments(t *testing.T) {
 	inCluster(t, 4, settings.Overrides{"segment.bytes": "2KiB", "replication.factor": "2"}, func(r *rig) {
 		r.moveTo(0, 1)

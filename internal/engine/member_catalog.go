@@ -67,8 +67,13 @@ func (m *member) adopt(latest manifest.Catalog) error {
 	return m.apply()
 }
 
+// apply stops a member that cannot follow its journal, so that others lead in its place.
 func (m *member) apply() error {
-	return m.e.apply(m.e.catalog.journal.Catalog, func(string) (string, tiering.Origin) { return "", tiering.InBucket })
+	err := m.e.apply(m.e.catalog.journal.Catalog, func(string) (string, tiering.Origin) { return "", tiering.InBucket })
+	if err != nil {
+		m.e.Stop(err)
+	}
+	return err
 }
 
 // change edits the latest catalog until the result is in the bucket.

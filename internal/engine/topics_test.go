@@ -154,7 +154,7 @@ func TestRefusedRecordWritesNothingAnywhere(t *testing.T) {
 	})
 }
 
-// A read replica or a member can have other defaults than the node that wrote a
+// A read replica can have other defaults than the node that wrote a
 // catalog, and tries one that it refuses again and again.
 func TestACatalogThatIsRefusedOpensNoLog(t *testing.T) {
 	inBubble(t, func(t *testing.T, m *machine) {
