@@ -60,8 +60,12 @@ func (l *loader) checkDirectories() {
 			l.fail(l.given("remote.url", "data_dirs"), "the bucket %s overlaps the data directory %s", bucket, dir)
 		}
 	}
-	if limits := l.config.Limits; limits.Disk != Auto && limits.Cache > limits.Disk/5*4 {
-		l.fail("limits.cache", "it is part of limits.disk, and may take at most 4/5 of it")
+	disk := l.config.Limits.Disk
+	if disk == Auto {
+		disk = settings.DefaultDiskBytes // or less, which only a start can tell
+	}
+	if l.config.Limits.Cache > settings.MaxCacheBytes(disk) {
+		l.fail("limits.cache", "it is part of limits.disk, and may take at most 4/5 of its %s", settings.FormatSize(disk))
 	}
 }
 

@@ -134,6 +134,7 @@ func TestMistakesAreLocated(t *testing.T) {
 		"remote: {linger: 0}":                          `remote.linger: it must be at least 1ms`,
 		"limits:\n  memory: 512":                       `c.yaml:2: limits.memory: 512 bytes is below the minimum of 16MiB`,
 		"limits: {disk: 1GiB, cache: 2GiB}":            `limits.cache: it is part of limits.disk`,
+		"limits: {cache: 20GiB}":                       `limits.cache: it is part of limits.disk, and may take at most 4/5 of its 10GiB`,
 		"limits: {disk: 1GiB, cache: 900MiB}":          `limits.cache: it is part of limits.disk`,
 		"remote:\n  lease: 1s\n  lease: 2s":            `c.yaml:3: remote.lease: it is also set at `,
 		"remote: {lease: 1s}\nremote.lease: 2s":        `c.yaml:1: remote.lease: it is also set at `,

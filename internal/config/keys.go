@@ -47,7 +47,7 @@ func (c *Config) keys() map[string]setter {
 		"remote.delete_after":  duration(&c.Remote.DeleteAfter),
 		"remote.read_only":     boolean(&c.Remote.ReadOnly),
 
-		"limits.memory":               orAuto(&c.Limits.Memory, 16<<20),
+		"limits.memory":               orAuto(&c.Limits.Memory, settings.MinMemoryBytes),
 		"limits.disk":                 orAuto(&c.Limits.Disk, 1<<20),
 		"limits.cache":                orAuto(&c.Limits.Cache, 1<<20),
 		"limits.in_flight_bytes":      orAuto(&c.Limits.InFlightBytes, 1<<10),

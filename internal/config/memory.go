@@ -7,18 +7,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tierlog/tierlog/internal/settings"
 )
 
-const (
-	defaultMemoryBytes = 256 << 20
-	// inFlightShare is the part of the memory limit that one listener's requests may hold.
-	inFlightShare = 8
-)
+// inFlightShare is the part of the memory limit that one kind of request may hold.
+const inFlightShare = 8
 
 // resolve replaces Auto in the memory limits. root is the machine's file system.
 func (l *Limits) resolve(root fs.FS) {
 	if l.Memory == Auto {
-		l.Memory = min(defaultMemoryBytes, cgroupMemory(root)/4*3)
+		l.Memory = min(settings.DefaultMemoryBytes, cgroupMemory(root)/4*3)
 	}
 	if l.InFlightBytes == Auto {
 		l.InFlightBytes = l.Memory / inFlightShare

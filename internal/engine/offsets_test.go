@@ -176,8 +176,8 @@ func TestOffsetsRefuseBadCommitsWhole(t *testing.T) {
 }
 
 func TestOffsetsMemoryIsBounded(t *testing.T) {
-	offsetsTest(t, Options{MemoryBytes: minMemoryBytes}, func(r *offsetsRig) {
-		const partitions = minMemoryBytes / commitShare / MaxGroupNameBytes
+	offsetsTest(t, Options{MemoryBytes: settings.MinMemoryBytes}, func(r *offsetsRig) {
+		const partitions = settings.MinMemoryBytes / commitShare / MaxGroupNameBytes
 		_, err := r.CreateTopic("wide", settings.Overrides{"partitions": fmt.Sprint(partitions)}, false)
 		r.ok(err)
 		commits := make([]Commit, partitions)

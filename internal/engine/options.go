@@ -15,14 +15,9 @@ import (
 	"github.com/tierlog/tierlog/tiering"
 )
 
-const (
-	defaultMemoryBytes = 256 << 20
-	defaultDiskBytes   = 10 << 30
-	minMemoryBytes     = 16 << 20
-	// maxOpenFiles bounds the segment and cache files that stay open. They get
-	// half of the process's limit if that is less.
-	maxOpenFiles = 4096
-)
+// maxOpenFiles bounds the segment and cache files that stay open. They get
+// half of the process's limit if that is less.
+const maxOpenFiles = 4096
 
 // Options configure an Engine. DataDirs and Bucket are required; a zero value
 // in any other field means its default.
@@ -72,8 +67,8 @@ func (o Options) withDefaults() (Options, error) {
 	o.CheckInterval = cmp.Or(o.CheckInterval, 30*time.Second)
 	o.OffsetRetention = cmp.Or(o.OffsetRetention, 7*24*time.Hour)
 	o.BackgroundBytesPerSecond = cmp.Or(o.BackgroundBytesPerSecond, 64<<20)
-	if o.MemoryBytes = cmp.Or(o.MemoryBytes, defaultMemoryBytes); o.MemoryBytes < minMemoryBytes {
-		return o, fmt.Errorf("the memory limit must be at least %s", settings.FormatSize(minMemoryBytes))
+	if o.MemoryBytes = cmp.Or(o.MemoryBytes, settings.DefaultMemoryBytes); o.MemoryBytes < settings.MinMemoryBytes {
+		return o, fmt.Errorf("the memory limit must be at least %s", settings.FormatSize(settings.MinMemoryBytes))
 	}
 	return o, nil
 }
@@ -93,9 +88,9 @@ func (o *Options) sizeDisk() error {
 				counted[space.Total], total = true, total+space.Total
 			}
 		}
-		o.DiskBytes = min(defaultDiskBytes, total/5*4)
+		o.DiskBytes = min(settings.DefaultDiskBytes, total/5*4)
 	}
-	if o.CacheBytes = cmp.Or(o.CacheBytes, o.DiskBytes/10); o.CacheBytes > o.DiskBytes/5*4 {
+	if o.CacheBytes = cmp.Or(o.CacheBytes, o.DiskBytes/10); o.CacheBytes > settings.MaxCacheBytes(o.DiskBytes) {
 		return fmt.Errorf("a cache of %s leaves no room for segments in a disk limit of %s",
 			settings.FormatSize(o.CacheBytes), settings.FormatSize(o.DiskBytes))
 	}
