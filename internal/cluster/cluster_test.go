@@ -192,27 +192,41 @@ func TestANodeWithAnotherEtcdTakesNothing(t *testing.T) {
 }
 
 func TestANodeWhoseDefaultsContradictATopicStops(t *testing.T) {
-	inCluster(t, 3, nil, func(r *rig) {
-		r.append(5)
-		odd := r.followers()[0]
-		r.Stop(odd)
-		r.adjust = func(o *cluster.Options) { o.Engine.TopicDefaults = settings.Overrides{"min.compaction.lag.ms": "2h"} }
-		r.Start(odd)
-		r.AwaitInSync()
-		leader := r.engine(r.leader())
-		_, err := leader.CreateTopic("clashing", settings.Overrides{"max.compaction.lag.ms": "1h"}, false)
-		r.must(err)
-		time.Sleep(time.Minute)
-		r.refused(r.engine(odd).Err(), settings.ErrInvalid)
-		r.Kill(odd)
-		r.refused(r.Join(odd), settings.ErrInvalid)
-		r.appendTo(leader, 5, true)
+	for name, agree := range map[string]func(*rig, *engine.Engine){
+		"its defaults change":  func(r *rig, _ *engine.Engine) { r.adjust = nil },
+		"the topic is deleted": func(r *rig, e *engine.Engine) { r.must(e.DeleteTopic("clashing")) },
+		"the topic changes": func(r *rig, e *engine.Engine) {
+			_, err := e.AlterTopic("clashing", func(o settings.Overrides) error {
+				o["max.compaction.lag.ms"] = "3h"
+				return nil
+			}, false)
+			r.must(err)
+		},
+	} {
+		t.Run("until "+name, func(t *testing.T) {
+			inCluster(t, 3, nil, func(r *rig) {
+				r.append(5)
+				odd := r.followers()[0]
+				r.Stop(odd)
+				r.adjust = func(o *cluster.Options) { o.Engine.TopicDefaults = settings.Overrides{"min.compaction.lag.ms": "2h"} }
+				r.Start(odd)
+				r.AwaitInSync()
+				leader := r.engine(r.leader())
+				_, err := leader.CreateTopic("clashing", settings.Overrides{"max.compaction.lag.ms": "1h"}, false)
+				r.must(err)
+				time.Sleep(time.Minute)
+				r.refused(r.engine(odd).Err(), settings.ErrInvalid)
+				r.Kill(odd)
+				r.refused(r.Join(odd), settings.ErrInvalid)
+				r.appendTo(leader, 5, true)
 
-		r.adjust = nil
-		r.Start(odd)
-		r.AwaitInSync()
-		r.expect()
-	})
+				agree(r, leader)
+				r.Start(odd)
+				r.AwaitInSync()
+				r.expect()
+			})
+		})
+	}
 }
 
 func TestAMovedPartitionCopiesOnlyWhatIsNotInSegments(t *testing.T) {

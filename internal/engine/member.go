@@ -87,6 +87,9 @@ func (e *Engine) startMember(ctx context.Context) (err error) {
 	if err := e.newManager(manifest.NoSlot, 0, 0); err != nil {
 		return err
 	}
+	if err := m.skipRefusedCatalog(ctx); err != nil {
+		return err
+	}
 	if err := e.loadTopics(false); err != nil {
 		return err
 	}

@@ -76,6 +76,24 @@ func (m *member) apply() error {
 	return err
 }
 
+// skipRefusedCatalog brings a journal that the node's defaults contradict up to
+// the bucket's catalog, where the topic may have been changed or deleted since.
+func (m *member) skipRefusedCatalog(ctx context.Context) error {
+	e, known := m.e, m.e.catalog.snapshot().Catalog
+	if !slices.ContainsFunc(known.Topics, func(t manifest.Topic) bool {
+		_, err := e.resolve(t.Name, t.Settings)
+		return err != nil
+	}) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, bucketPatience)
+	defer cancel()
+	if latest, err := manifest.ReadCatalog(ctx, e.client); err == nil && latest.Store == known.Store && latest.Revision > known.Revision {
+		return e.catalog.record(func(j *manifest.Journal) { j.Catalog = latest })
+	}
+	return nil // loading the topics names the one that is refused
+}
+
 // change edits the latest catalog until the result is in the bucket.
 func (m *member) change(edit func(*manifest.Catalog) error) (*topicSet, error) {
 	e := m.e
