@@ -18,6 +18,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/tierlog/tierlog/hot"
 	"github.com/tierlog/tierlog/internal/engine"
 	"github.com/tierlog/tierlog/internal/membucket"
 	"github.com/tierlog/tierlog/internal/settings"
@@ -90,7 +91,7 @@ func dump(t *testing.T, name string, data []byte) (plain string, damaged bool) {
 		var out strings.Builder
 		var err error
 		damaged, err = Dump(t.Context(), &out, File{name, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))}, Options{JSON: asJSON, Records: true})
-		if err != nil && !errors.Is(err, manifest.ErrFormat) {
+		if err != nil && !errors.Is(err, manifest.ErrFormat) && !errors.Is(err, hot.ErrNewer) {
 			t.Fatal(err)
 		}
 		for line := range strings.Lines(out.String()) {
@@ -173,6 +174,15 @@ func TestWhatFollowsDamageIsStillRead(t *testing.T) {
 				t.Fatalf("no record is salvaged:\n%s", plain)
 			}
 		}
+	}
+}
+
+func TestANewerSnapshotIsRefusedAndNotCalledDamaged(t *testing.T) {
+	data := []byte{0, 2, 0, 0, 0, 0, 0, 0, 0, 0} // version 2, a checksum, and no producers
+	binary.BigEndian.PutUint32(data[2:], crc32.Checksum(data[6:], crc32.MakeTable(crc32.Castagnoli)))
+	damaged, err := Dump(t.Context(), io.Discard, File{"x.snapshot", io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))}, Options{})
+	if damaged || !errors.Is(err, hot.ErrNewer) {
+		t.Errorf("damaged is %v, and the error %v", damaged, err)
 	}
 }
 
